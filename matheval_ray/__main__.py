@@ -1,0 +1,3 @@
+from matheval_ray.cli import main
+
+main()

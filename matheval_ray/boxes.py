@@ -1,0 +1,31 @@
+r"""Finding `\boxed{...}` in text, in time linear in the text's length."""
+
+import re
+
+_OPENING = re.compile(r"\\boxed\s*\{")
+_BRACE_OR_ESCAPE = re.compile(r"\\.|[{}]", re.DOTALL)
+
+
+def closing_brace(text: str, start: int, end: int | None = None) -> int | None:
+    """Where the group whose content begins at `start` closes. Escaped braces don't count."""
+    depth = 1
+    for match in _BRACE_OR_ESCAPE.finditer(text, start, len(text) if end is None else end):
+        if match[0] == "{":
+            depth += 1
+        elif match[0] == "}":
+            depth -= 1
+            if not depth:
+                return match.start()
+    return None
+
+
+def last_box(text: str) -> str | None:
+    """The trimmed content of the complete box that starts last: the inner one, when they nest."""
+    before = end = len(text)
+    while (before := text.rfind("\\boxed", 0, before)) >= 0:
+        if opening := _OPENING.match(text, before):
+            close = closing_brace(text, opening.end(), end)
+            if close is not None:
+                return text[opening.end() : close].strip()
+            end = before  # no earlier box can close beyond one that never closes
+    return None

@@ -1,0 +1,1 @@
+"""Text and gold in, verdict out. SymPy is imported only inside the killable worker."""

@@ -1,0 +1,1 @@
+"""What users bring: configs, datasets, prompts and the outputs of other tools."""

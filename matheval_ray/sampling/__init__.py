@@ -1,0 +1,1 @@
+"""The driver, its replicas, and the policy for what runs next."""

@@ -1,0 +1,1 @@
+"""Stored samples in, verdicts and scores out."""
