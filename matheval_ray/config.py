@@ -41,6 +41,13 @@ class Columns(Section):
     solution: str | None = None
 
 
+def spell_out_dataset(data: Any) -> Any:
+    """A bare word is a benchmark's name or a file's path."""
+    if isinstance(data, str):
+        return {"path": data} if "." in data or "/" in data else {"name": data}
+    return data
+
+
 class Dataset(Section):
     """A file (`path`), a Hub dataset (`hub`), or else the benchmark called `name`."""
 
@@ -52,15 +59,9 @@ class Dataset(Section):
     split: str = "test"
     columns: Columns = Columns()
     limit: Count | None = None
-    tolerance: float = Field(0.0, ge=0, lt=1)
+    tolerance: float = Field(default=0.0, ge=0, lt=1)
 
-    @model_validator(mode="before")
-    @classmethod
-    def spelled_out(cls, data: Any) -> Any:
-        """A bare word is a benchmark's name or a file's path."""
-        if isinstance(data, str):
-            return {"path": data} if "." in data or "/" in data else {"name": data}
-        return data
+    _from_word = model_validator(mode="before")(spell_out_dataset)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -84,8 +85,8 @@ class Runtime(Section):
 
     tensor_parallel_size: Count = 1
     dtype: str = "auto"
-    max_context_tokens: Count | None = Field(None, validation_alias=AliasChoices("max_context_tokens", "max_model_len"))
-    max_num_seqs: Count | None = Field(None, validation_alias=AliasChoices("max_num_seqs", "max_concurrency"))
+    max_context_tokens: Count | None = Field(default=None, validation_alias=AliasChoices("max_context_tokens", "max_model_len"))
+    max_num_seqs: Count | None = Field(default=None, validation_alias=AliasChoices("max_num_seqs", "max_concurrency"))
     trust_remote_code: bool = False
 
     @property
@@ -101,6 +102,7 @@ class Model(Section):
     path: Text | None = None
     revision: str | None = None
     tokenizer_path: Text | None = None
+    tokenizer_revision: str | None = None
     endpoint: str | None = None
     api_model: str | None = None
     api_key_env: str | None = None
@@ -122,16 +124,16 @@ class Model(Section):
 class Decode(Section):
     temperature: float = Field(ge=0)
     max_output_tokens: Count
-    samples_per_problem: int = Field(1, ge=1, le=MAX_DEPTH)
-    stop_after_correct: int | None = Field(None, ge=2)
+    samples_per_problem: int = Field(default=1, ge=1, le=MAX_DEPTH)
+    stop_after_correct: int | None = Field(default=None, ge=2)
     seed: int = 0
-    top_p: float = Field(1.0, gt=0, le=1)
-    top_k: int = Field(0, ge=0)
-    min_p: float = Field(0.0, ge=0, le=1)
-    min_output_tokens: int = Field(0, ge=0)
-    repetition_penalty: float = Field(1.0, gt=0)
-    presence_penalty: float = Field(0.0, ge=-2, le=2)
-    frequency_penalty: float = Field(0.0, ge=-2, le=2)
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    top_k: int = Field(default=0, ge=0)
+    min_p: float = Field(default=0.0, ge=0, le=1)
+    min_output_tokens: int = Field(default=0, ge=0)
+    repetition_penalty: float = Field(default=1.0, gt=0)
+    presence_penalty: float = Field(default=0.0, ge=-2, le=2)
+    frequency_penalty: float = Field(default=0.0, ge=-2, le=2)
     stop: Annotated[list[Text], BeforeValidator(_as_list)] = []
     stop_token_ids: list[Annotated[int, Field(ge=0)]] = []
 
@@ -151,7 +153,7 @@ class Cluster(Section):
     address: str | None = None
     min_replicas: Count = 1
     max_replicas: Count | None = None
-    gpus_per_replica: float | None = Field(None, ge=0)
+    gpus_per_replica: float | None = Field(default=None, ge=0)
     band_size: Count = 64
     commit_seconds: Seconds = 30
     stall_seconds: Seconds = 300
@@ -180,9 +182,9 @@ class Scoring(Section):
 
 
 class Tools(Section):
-    max_turns: int = Field(3, ge=2, le=64)
+    max_turns: int = Field(default=3, ge=2, le=64)
     timeout_seconds: Seconds = 20
-    memory_mb: int = Field(1024, ge=64)
+    memory_mb: int = Field(default=1024, ge=64)
     max_output_chars: Count = 2000
 
 

@@ -43,7 +43,9 @@ class Extractor:
         """In Math-Verify's order: by priority, then from the end of the text."""
         folded = text.replace("İ", "i").replace("ı", "i").casefold()
         for _, group in itertools.groupby(self._patterns, key=lambda entry: entry[0]):
-            found = [(m, target) for _, word, pattern, target in group if word in folded for m in pattern.finditer(text)]
+            found = [
+                (m, target) for _, word, pattern, target in group if word in folded for m in pattern.finditer(text)
+            ]
             yield from sorted(found, key=lambda pair: (pair[0].end(), -pair[0].start()), reverse=True)
 
     def parse(self, text: str) -> list[Any]:

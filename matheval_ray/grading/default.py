@@ -48,7 +48,11 @@ def _in_prose(text: str) -> Reading:
     """The likeliest answer in unboxed text, by Math-Verify's order of preference."""
     for match, _ in itertools.islice(EXTRACTOR.matches(text), SOFT_TRIES):
         groups = {name: value for name, value in match.groupdict().items() if value}
-        latex = [value + "%" * (f"{name.split('_')[0]}_percent" in groups) for name, value in groups.items() if "latex" in name]
+        latex = [
+            value + "%" * (f"{name.split('_')[0]}_percent" in groups)
+            for name, value in groups.items()
+            if "latex" in name
+        ]
         number = "".join(value for name, value in groups.items() if name.startswith(("integer", "decimal", "expr")))
         exponent = re.compile(r"[eE][-+]?\d+").match(text, match.end())
         written = ", ".join(latex) or number.strip() + (exponent[0] if exponent else "%" * ("percent" in groups))
@@ -71,7 +75,11 @@ def read(candidate: Candidate) -> tuple[Reading, str]:
         raise ValueError("empty")
     answer = reading.answers[0] if reading.answers else None
     answer = answer.values[-1] if isinstance(answer, Named) else answer
-    if isinstance(answer, Scalar) and answer.value.is_Rational and answer.value.p.bit_length() + answer.value.q.bit_length() < 256:
+    if (
+        isinstance(answer, Scalar)
+        and answer.value.is_Rational
+        and answer.value.p.bit_length() + answer.value.q.bit_length() < 256
+    ):
         return reading, str(answer.value)
     return reading, answer.text if isinstance(answer, Words) else reading.text
 

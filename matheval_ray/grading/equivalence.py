@@ -144,7 +144,11 @@ class Comparison:
         """`y = 2, x = 1` in the order of `(x, y)`."""
         order = names.strip("()").split(",")
         by_name = {item.name: item for item in items if isinstance(item, Named)}
-        return tuple(by_name[name] for name in order) if sorted(by_name) == sorted(order) and len(items) == len(order) else items
+        return (
+            tuple(by_name[name] for name in order)
+            if sorted(by_name) == sorted(order) and len(items) == len(order)
+            else items
+        )
 
     def _groups(self, gold: Group, candidate: Group) -> bool:
         if gold.kind != candidate.kind:

@@ -22,7 +22,9 @@ CPU_SECONDS = 5.0
 MAX_WORKERS = 16
 TRIES = 3
 
-_LAUNCH = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from matheval_ray.grading.worker import main; main()"
+_LAUNCH = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from matheval_ray.grading.worker import main; main()"
+)
 
 
 def worker_count() -> int:

@@ -18,10 +18,15 @@ _SYMBOLS = str.maketrans(
     {chr(ord("α") + n): f"\\{name} " for n, name in enumerate(f"{_GREEK} chi psi omega".split())}
     | dict(zip("−–—（），：＝％’", "---(),:=%'", strict=True))
     | dict(zip("×·⋅÷±∓", (r"\times ", r"\cdot ", r"\cdot ", r"\div ", r"\pm ", r"\mp "), strict=True))
-    | dict(zip("≤≥≠≈∞∪∈∅", (r"\le ", r"\ge ", r"\ne ", r"\approx ", r"\infty ", r"\cup ", r"\in ", r"\{\}"), strict=True))
+    | dict(
+        zip("≤≥≠≈∞∪∈∅", (r"\le ", r"\ge ", r"\ne ", r"\approx ", r"\infty ", r"\cup ", r"\in ", r"\{\}"), strict=True)
+    )
     | {"°": r"^\circ ", "…": r"\ldots ", "ℝ": r"\mathbb{R}", "Δ": r"\Delta ", "Ω": r"\Omega ", "µ": r"\mu "}
     | {"Å": r"\text{ angstrom}"}
-    | {char: r"\frac{{{}}}{{{}}}".format(*pair) for char, pair in zip("½⅓⅔¼¾⅕⅙⅛", "12 13 23 14 34 15 16 18".split(), strict=True)}
+    | {
+        char: r"\frac{{{}}}{{{}}}".format(*pair)
+        for char, pair in zip("½⅓⅔¼¾⅕⅙⅛", ["12", "13", "23", "14", "34", "15", "16", "18"], strict=True)
+    }
 )
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺ⁿ", "0123456789-+n")
 _SUBSCRIPTS = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789")
@@ -95,13 +100,21 @@ RULES = (
         (
             _sub(r"[⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺ⁿ]+", lambda m: f"^{{{m[0].translate(_SUPERSCRIPTS)}}}"),
             _sub(r"[₀-₉]+", lambda m: f"_{{{m[0].translate(_SUBSCRIPTS)}}}"),
-            _sub(r"([√∛])\s*(\d+(?:\.\d+)?)?", lambda m: "\\sqrt" + "[3]" * (m[1] == "∛") + (f"{{{m[2]}}}" if m[2] else " ")),
+            _sub(
+                r"([√∛])\s*(\d+(?:\.\d+)?)?",
+                lambda m: "\\sqrt" + "[3]" * (m[1] == "∛") + (f"{{{m[2]}}}" if m[2] else " "),
+            ),
             lambda text: text.translate(_SYMBOLS),
         ),
     ),
     Rule(
         "delimiters",
-        (_sub(r"(?<!\\)\\[][()]", " "), _sub(r"(?<=[,\s])\$|\$(?=\s*,)", " "), _sub(r"\\?\$|[€£¥]", ""), _unwrap("boxed|fbox")),
+        (
+            _sub(r"(?<!\\)\\[][()]", " "),
+            _sub(r"(?<=[,\s])\$|\$(?=\s*,)", " "),
+            _sub(r"\\?\$|[€£¥]", ""),
+            _unwrap("boxed|fbox"),
+        ),
     ),
     Rule(
         "layout",
@@ -160,10 +173,18 @@ RULES = (
     ),
     Rule("bare point", (_sub(r"(?<=\d)\.(?![\d\\]|\(\d)", ""), _sub(r"(?<![\w.])\.(?=\d)", "0."))),
     Rule("e-notation", (_sub(rf"({_NUMBER})[eE]([-+]?\d+)(?![\d.])", r"(\1\\times 10^{\2})"),)),
-    Rule("scale words", (_sub(rf"(?i)(?<=[\d}}]) ?(\\text\{{ ?)?({'|'.join(SCALES)})s?\b", _scale), _sub(r"\\text\{ ?\}", ""))),
+    Rule(
+        "scale words",
+        (_sub(rf"(?i)(?<=[\d}}]) ?(\\text\{{ ?)?({'|'.join(SCALES)})s?\b", _scale), _sub(r"\\text\{ ?\}", "")),
+    ),
     Rule(
         "repeating decimals",
-        (_sub(r"(?<![\d.])(\d*)\.(\d*) ?(\\(?:overline|bar) ?(?:\{\d+\}|\d)|\(\d+\)|\\dot\{\d\}(?:\d*\\dot\{\d\})?)", _repeating),),
+        (
+            _sub(
+                r"(?<![\d.])(\d*)\.(\d*) ?(\\(?:overline|bar) ?(?:\{\d+\}|\d)|\(\d+\)|\\dot\{\d\}(?:\d*\\dot\{\d\})?)",
+                _repeating,
+            ),
+        ),
     ),
     Rule(
         "mixed numbers",

@@ -8,12 +8,18 @@ _SWAPS = (
     *((",\\text{and}", ","), ("\\text{and}", ","), ("\\text{m}", "\\text{}"), ("\\le", "<")),
 )
 _DELETED = (
-    *"square ways integers dollars mph inches ft hours km units \\ldots sue points feet minutes digits cents".split(),
-    *"degrees cm gm pounds meters meals edges students childrentickets multiples \\text{s} \\text{.}".split(),
+    *["square", "ways", "integers", "dollars", "mph", "inches", "ft", "hours", "km", "units", "\\ldots", "sue", "points", "feet", "minutes", "digits", "cents"],
+    *["degrees", "cm", "gm", "pounds", "meters", "meals", "edges", "students", "childrentickets", "multiples", "\\text{s}", "\\text{.}"],
     *("\\text{\ns}", "\\text{}^2", "\\text{}^3", "\\text{\n}", "\\text{}", "\\mathrm{th}", "^\\circ", "^{\\circ}"),
     *("\\;", ",\\!", "{,}", '"', "\\dots", "\n", "\r", "\f"),
 )
-_WRAPPERS = (r"\\text\{\((.*?)\)\}", r"\\text\{(.*?)\}", r"\\textbf\{(.*?)\}", r"\\overline\{(.*?)\}", r"\\boxed\{(.*)\}")
+_WRAPPERS = (
+    r"\\text\{\((.*?)\)\}",
+    r"\\text\{(.*?)\}",
+    r"\\textbf\{(.*?)\}",
+    r"\\overline\{(.*?)\}",
+    r"\\boxed\{(.*)\}",
+)
 _MARKERS = (r"finalansweris(.*)", r"answer?is:?(.*)", r"oxed\{(.*?)\}", r"\$(.*?)\$")
 
 

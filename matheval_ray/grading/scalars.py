@@ -185,5 +185,7 @@ def same_scalar(gold: Scalar, candidate: Scalar, tolerance: float) -> bool:
         return False
     rounding = 0.0 if gold.value.is_Integer else 0.999 * max(gold.slack, candidate.slack)
     return any(
-        same_value(g, c, max(tolerance, rounding)) for g in _meanings(gold, candidate) for c in _meanings(candidate, gold)
+        same_value(g, c, max(tolerance, rounding))
+        for g in _meanings(gold, candidate)
+        for c in _meanings(candidate, gold)
     )

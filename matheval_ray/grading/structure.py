@@ -139,7 +139,9 @@ def _leaf(text: str) -> Answer:
     if choice := re.fullmatch(r"\(?([a-zA-Z])[.)]?", bare):
         return read_scalar(choice[1])
     quoted = re.fullmatch(r"(\\text\{[^{}]*\} ?)+", text)
-    if quoted or (re.fullmatch(r"[^\W\d_]+( [^\W\d_]+)*", text) and (any(map(is_word, text.split())) or not text.isascii())):
+    if quoted or (
+        re.fullmatch(r"[^\W\d_]+( [^\W\d_]+)*", text) and (any(map(is_word, text.split())) or not text.isascii())
+    ):
         return Words(bare.casefold().rstrip("."))
     pieces, _ = split(text, ":")
     return Group(":", tuple(map(read_scalar, pieces))) if len(pieces) > 1 else read_scalar(text)

@@ -1,9 +1,11 @@
 """Reading config and suite files into one validated config per run."""
 
 import copy
+import json
 import logging
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -11,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from matheval_ray.config import Config, Dataset, Judge
+from matheval_ray.config import Config, Judge, spell_out_dataset
 from matheval_ray.errors import InputError
 from matheval_ray.inputs.files import read_document
 from matheval_ray.inputs.secrets import refuse_credentials
@@ -37,6 +39,8 @@ UNUSED_MATH_EVAL_KEYS = (
 class NamedConfig(NamedTuple):
     run_id: str
     config: Config
+    command: str | None = None
+    """The command that runs it again."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -82,6 +86,16 @@ def _read(source: Source) -> tuple[dict[str, Any], str]:
     return copy.deepcopy(data), place
 
 
+def describe_faults(error: ValidationError, place: str) -> str:
+    """Unlike pydantic's own message, this never quotes a value, which may be a secret."""
+    lines = []
+    for fault in error.errors()[:10]:
+        key = ".".join(map(str, fault["loc"]))
+        message = "missing; add it" if fault["type"] == "missing" else fault["msg"].removeprefix("Value error, ")
+        lines.append(f"{place}: {key}: {message}" if key else f"{place}: {message}")
+    return "\n".join(lines)
+
+
 def _validate(schema: type[Schema], data: dict[str, Any], place: str) -> Schema:
     for count, (key, value) in enumerate(_leaves(data)):
         if count > MAX_VALUES:
@@ -90,12 +104,7 @@ def _validate(schema: type[Schema], data: dict[str, Any], place: str) -> Schema:
     try:
         return schema.model_validate(data)
     except ValidationError as error:
-        lines = []
-        for fault in error.errors():
-            key = ".".join(map(str, fault["loc"]))
-            message = "missing; add it" if fault["type"] == "missing" else fault["msg"].removeprefix("Value error, ")
-            lines.append(f"{place}: {key}: {message}" if key else f"{place}: {message}")
-        raise InputError("\n".join(lines[:10])) from None
+        raise InputError(describe_faults(error, place)) from None
 
 
 def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
@@ -121,7 +130,7 @@ def _assign(data: dict[str, Any], dotted: str, value: object) -> None:
         data[head] = {}
     if head == "dataset":
         specs = data[head] if isinstance(data[head], list) else [data[head]]
-        data[head] = [Dataset.spelled_out(spec) for spec in specs]
+        data[head] = [spell_out_dataset(spec) for spec in specs]
     for child in data[head] if isinstance(data[head], list) else [data[head]]:
         if not isinstance(child, dict):
             raise InputError(f"--set {dotted}: '{head}' has no keys. Set '{head}' itself.")
@@ -159,8 +168,7 @@ def _suite(data: dict[str, Any], place: str, overrides: Mapping[str, Any]) -> li
     return [NamedConfig(str(c["run_id"]), _config(*_read(folder / str(c["config"])), overrides)) for c in cases]
 
 
-def load_configs(source: Source, overrides: Mapping[str, Any], run_id: str | None = None) -> list[NamedConfig]:
-    """The runs that a config, a `models:` list or a math-eval suite stands for."""
+def _runs(source: Source, overrides: Mapping[str, Any], run_id: str | None) -> list[NamedConfig]:
     data, place = _read(source)
     if "cases" in data:
         if run_id:
@@ -180,6 +188,17 @@ def load_configs(source: Source, overrides: Mapping[str, Any], run_id: str | Non
         config = _config(copy.deepcopy(data) | {"model": section}, place, overrides)
         runs.append(NamedConfig(f"{run_id}-{re.sub(r'[^A-Za-z0-9_.-]+', '_', config.model.label)}", config))
     return runs
+
+
+def load_configs(source: Source, overrides: Mapping[str, Any], run_id: str | None = None) -> list[NamedConfig]:
+    """The runs that a config, a `models:` list or a math-eval suite stands for."""
+    runs = _runs(source, overrides, run_id)
+    if isinstance(source, Mapping):
+        return runs
+    words = ["matheval", "run", os.fspath(source), *(["--run-id", run_id] if run_id else [])]
+    for key, value in overrides.items():
+        words += ["--set", f"{key}={json.dumps(value, default=str)}"]
+    return [run._replace(command=shlex.join(words)) for run in runs]
 
 
 def load_judge(source: Source) -> Judge:

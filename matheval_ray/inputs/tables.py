@@ -37,7 +37,9 @@ class Row(NamedTuple):
             raise InputError(f"{self.place}: '{name}' holds an object. It must be text or a number.")
         if isinstance(value, float) and value.is_integer():
             value = int(value)
-        text = "" if value is None or value != value else ", ".join(map(str, value)) if isinstance(value, list) else value
+        text = (
+            "" if value is None or value != value else ", ".join(map(str, value)) if isinstance(value, list) else value
+        )
         return well_formed(str(text))
 
 
@@ -61,7 +63,7 @@ def file_stem(path: Path) -> str:
 
 def _row(place: str, record: object) -> Row:
     if not isinstance(record, dict):
-        raise InputError(f"{place}: expected an object with named fields, such as {{\"problem\": ...}}.")
+        raise InputError(f'{place}: expected an object with named fields, such as {{"problem": ...}}.')
     cells = {column_name(name): value for name, value in record.items()}
     if len(cells) < len(record):
         raise InputError(f"{place}: two of the columns {listed(record, 20)} differ only in case. Rename one.")

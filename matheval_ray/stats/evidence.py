@@ -62,7 +62,7 @@ class Evidence:
 
     def mean(self, values: NDArray[Any]) -> Floats:
         """Each problem's mean. Averaging these over problems is unbiased; pooling the samples is not."""
-        return self.total(values) / self.n
+        return np.asarray(self.total(values) / self.n)
 
 
 def first(counts: Ints, width: int) -> Flags:

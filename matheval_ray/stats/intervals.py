@@ -33,7 +33,7 @@ def lower_limit(values: Floats, caution: float = CAUTION) -> Floats:
     mean = (values.sum(axis=-1) + 1 - caution) / weight
     spread = ((values**2).sum(axis=-1) + 1 - caution) / weight - mean**2
     size = mean * (1 - mean) * (weight + 1) / spread - 1
-    return np.minimum(betaincinv(mean * size, (1 - mean) * size, 0.025), values.mean(axis=-1))
+    return np.asarray(np.minimum(betaincinv(mean * size, (1 - mean) * size, 0.025), values.mean(axis=-1)))
 
 
 def estimate(bounds: Bounds) -> Estimate:

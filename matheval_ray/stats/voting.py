@@ -24,7 +24,7 @@ MOST_DRAWS = 1 << 19
 def _credit(correct: Ints, wrong: Ints) -> Floats:
     """For each row, from the votes of the correct class and those of each wrong one."""
     rival = wrong.max(axis=1, initial=0)
-    credit = (correct > rival).astype(float)
+    credit: Floats = (correct > rival).astype(float)
     tied = np.flatnonzero((correct == rival) & (correct > 0))
     credit[tied] = 1 / (1 + (wrong[tied] == correct[tied, None]).sum(axis=1))
     return credit

@@ -47,7 +47,9 @@ def read_ledger(folder: Folder) -> Ledger | None:
             return _replay(folder, files)
         except (FileNotFoundError, ValueError, EOFError, zipfile.BadZipFile) as error:
             if files == previous:  # otherwise a live driver has just replaced the snapshot
-                raise DamagedError(f"The log in {folder / 'log'} is damaged ({error}). Restore it from a copy.") from None
+                raise DamagedError(
+                    f"The log in {folder / 'log'} is damaged ({error}). Restore it from a copy."
+                ) from None
             previous = files
 
 

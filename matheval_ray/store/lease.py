@@ -126,7 +126,9 @@ class Lease:
                 if other.name == self.name or other.state == "released" or other.process_is_gone:
                     continue
                 if not first_seen:
-                    log.info("%s: checking that its last driver is gone (up to %.0f s)", self.folder.name, SILENCE_SECONDS)
+                    log.info(
+                        "%s: checking that its last driver is gone (up to %.0f s)", self.folder.name, SILENCE_SECONDS
+                    )
                 stamp, since = first_seen.setdefault(other.name, (other.time, time.monotonic()))
                 if other.time != stamp:
                     if other.state == "held" or other.name < self.name:

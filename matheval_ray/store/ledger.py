@@ -120,7 +120,9 @@ class Ledger:
     def from_bytes(cls, data: bytes) -> "Ledger":
         arrays = np.load(io.BytesIO(data))
         facts = json.loads(arrays["facts"].tobytes())
-        done, correct = (np.unpackbits(arrays[n], axis=1, count=facts["target"]).view(bool) for n in ("done", "correct"))
+        done, correct = (
+            np.unpackbits(arrays[n], axis=1, count=facts["target"]).view(bool) for n in ("done", "correct")
+        )
         return cls(
             done,
             correct,

@@ -25,8 +25,8 @@ class Manifest(NamedTuple):
     """Everything that shapes a sample, by dotted name. It never changes."""
     config: dict[str, Any] | None
     """The config last run; None for an imported run."""
-    source: str | None = None
-    """The config's file."""
+    command: str | None = None
+    """The command that last ran it."""
     updated: float = 0.0
     format: int = FORMAT
 
@@ -104,7 +104,7 @@ def locate(run: RunRef) -> list[Folder]:
     if name.lower().endswith((".yaml", ".yml", ".json")) and Path(name).is_file():
         from matheval_ray.inputs.configs import load_configs
 
-        folders = [run_folder(config.output.root, run_id) for run_id, config in load_configs(name, {})]
+        folders = [run_folder(named.config.output.root, named.run_id) for named in load_configs(name, {})]
         if started := [folder for folder in folders if folder.exists("run.json")]:
             return started
         raise InputError(f"{name} has made no run at {folders[0]}. Run it first, or name the run by its id or path.")

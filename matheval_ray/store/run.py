@@ -43,6 +43,7 @@ class Index:
         self.text_hash = np.zeros(shape, np.int64)
         self.tokens = np.full(shape, -1, np.int32)
         self.truncated = np.zeros(shape, bool)
+        self.finish_is_known = False
         names, step = list(ledger.partitions), 4 * IO_THREADS
         for start in range(0, len(names), step):
             batch = names[start : start + step]
@@ -64,6 +65,7 @@ class Index:
         self.text_hash[cells] = table["text_hash"].to_numpy()
         self.tokens[cells] = table["output_tokens"].fill_null(-1).to_numpy()
         self.truncated[cells] = pc.equal(table["finish_reason"], "length").to_numpy()
+        self.finish_is_known |= bool(pc.any(pc.not_equal(table["finish_reason"], "unknown")).as_py())
         self.blocks += [Block(name, number) for number in range(len(sizes))]
 
 

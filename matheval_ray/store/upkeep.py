@@ -63,7 +63,9 @@ def set_aside(journal: Journal, names: Sequence[str]) -> None:
     """Move partitions to `damaged/` and forget their samples, so that they are generated again."""
     folder, ledger = journal.folder, journal.ledger
     for name in names:
-        log.warning("%s is damaged or missing. Setting it aside and regenerating its samples.", folder / f"samples/{name}")
+        log.warning(
+            "%s is damaged or missing. Setting it aside and regenerating its samples.", folder / f"samples/{name}"
+        )
         with suppress(FileNotFoundError):
             folder.write(f"damaged/{name}", folder.read(f"samples/{name}"))
         del ledger.partitions[name]
