@@ -47,7 +47,7 @@ def test_kill_9_at_random_moments_ends_with_the_samples_of_an_uninterrupted_run(
         driver.communicate()
         assert me.status()["state"] == "interrupted"
         committed = experiment.committed()
-        assert wait_for(lambda: gone(family), 60)  # noqa: B023
+        assert wait_for(lambda: gone(family), 10)  # noqa: B023
     driver = start("run", experiment.path)
     assert "pass@k" in driver.communicate()[0]
     assert driver.returncode == 0

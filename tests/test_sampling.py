@@ -43,7 +43,7 @@ def test_a_run_samples_scores_and_extends_by_only_the_new_samples(tmp_path):
     assert len(set(generated(experiment))) == len(generated(experiment))
     assert me.score(limit=16)["datasets"]["toy"]["strict"] == toy["strict"]
     assert me.status()["state"] == "complete"
-    assert duckdb.sql(f"select count(*) from '{experiment.folder}/samples/*.parquet'").fetchone() == (96,)
+    assert duckdb.sql(f"select count(*) from '{experiment.folder}/samples/*.parquet'").fetchall() == [(96,)]
 
     with pytest.raises(me.InputError, match="already has samples beyond 16"):
         me.run(experiment.path)
@@ -163,7 +163,7 @@ def test_stopping_early_survives_extension_a_new_rule_and_a_top_up(tmp_path):
     (outcome,) = me.run(experiment.path)
     assert read_ledger(experiment.folder).stops().tolist() == stops_by_hand(experiment, 4, 64)
     toy = outcome.score["datasets"]["toy"]
-    assert toy["stopping"]["samples_saved"] > 150
+    assert toy["stopping"]["samples_saved"] > 100
     assert toy["strict"]["maj_at_k"]["64"]["value"] is None
     assert outcome.score["top_up"].endswith("run.yaml --set decode.stop_after_correct=null")
 

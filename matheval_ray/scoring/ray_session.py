@@ -4,14 +4,18 @@ import logging
 import os
 import secrets
 import site
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import psutil
+
 from matheval_ray.errors import InputError
 from matheval_ray.grading.grader import worker_count
+from matheval_ray.scoring import undertaker
 
 _CREDENTIALS = (
     *("HF_TOKEN", "HF_ENDPOINT", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
@@ -74,7 +78,7 @@ def _start_embedded(stack: ExitStack, cpus: int) -> None:
     # Ray's daemons ask cloud metadata services where they run, unless this file is in their home.
     home = stack.enter_context(tempfile.TemporaryDirectory(prefix="matheval-"))
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    stack.callback(ray.shutdown, wait_for_processes=True)
+    earlier = set(psutil.Process().children())
     with _variables({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
         ray.init(
             "local",
@@ -84,6 +88,10 @@ def _start_embedded(stack: ExitStack, cpus: int) -> None:
             log_to_driver=False,
             logging_level=logging.ERROR,
         )
+    daemons = [str(child.pid) for child in psutil.Process().children() if child not in earlier]
+    command = [sys.executable, "-P", undertaker.__file__, home, *daemons]
+    stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True))
+    stack.callback(ray.shutdown)
 
 
 @contextmanager
