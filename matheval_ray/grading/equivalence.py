@@ -127,8 +127,6 @@ class Comparison:
         if not isinstance(gold, Named | Relation):
             return any(self.same(gold, form) for form in _forms(candidate))
         if not isinstance(candidate, Named | Relation):
-            if isinstance(gold, Named) and isinstance(candidate, Group) and candidate.kind in (",", "or"):
-                candidate = replace(candidate, items=self._in_named_order(gold.name, candidate.items))
             return isinstance(gold, Named) and any(self.same(form, candidate) for form in gold.values)
         if isinstance(gold, Named) and isinstance(candidate, Named):
             candidate = _renamed(candidate, gold)
@@ -139,40 +137,31 @@ class Comparison:
             return False
         return any(all(map(_same_condition, ours, order)) for order in (theirs, theirs[::-1]))
 
-    @staticmethod
-    def _in_named_order(names: str, items: tuple[Answer, ...]) -> tuple[Answer, ...]:
-        """`y = 2, x = 1` in the order of `(x, y)`."""
-        order = names.strip("()").split(",")
-        by_name = {item.name: item for item in items if isinstance(item, Named)}
-        return (
-            tuple(by_name[name] for name in order)
-            if sorted(by_name) == sorted(order) and len(items) == len(order)
-            else items
-        )
-
     def _groups(self, gold: Group, candidate: Group) -> bool:
         if gold.kind != candidate.kind:
             gold, candidate = _as_vector(gold), _as_vector(candidate)
         if len(gold.items) != len(candidate.items) or len(gold.items) == 1:
             return self._lone(gold, candidate)
         kinds = {gold.kind, candidate.kind}
-        named = [len({item.name for item in g.items if isinstance(item, Named)}) for g in (gold, candidate)]
-        positional = ELLIPSIS in gold.items or (named[0] > 1 and not named[1])
-        if (kinds <= set(_UNORDERED) and not positional) or kinds == {"cup"}:
-            left = list(candidate.items)
-            for item in gold.items:
-                match = next((other for other in left if self.same(item, other)), None)
-                if match is None:
-                    return False
-                left.remove(match)
-            return True
-        if gold.kind == "()" and named[1] == len(candidate.items) > 1:
-            names = sorted(item.name for item in candidate.items if isinstance(item, Named))
-            if all(len(name) == 1 and name in "abcdxyz" for name in names):
-                candidate = replace(candidate, items=self._in_named_order(",".join(names), candidate.items))
+        names = [[item.name for item in group.items if isinstance(item, Named)] for group in (gold, candidate)]
+        labelled = [len(set(each)) == len(gold.items) for each in names]
+        positional = ELLIPSIS in gold.items or (len(set(names[0])) > 1 and not names[1])
+        if (kinds <= set(_UNORDERED) and not positional) or kinds == {"cup"} or all(labelled):
+            return self._unordered(gold.items, candidate.items)
+        if (gold.kind, candidate.kind) == ("()", ",") and labelled[1] and set(names[1]) <= set("abcdxyz"):
+            in_order = sorted(zip(names[1], candidate.items, strict=True))  # y = 2, x = 1 is the point (1, 2)
+            candidate = replace(candidate, items=tuple(item for _, item in in_order))
         comparable = len(kinds) == 1 or kinds <= set(_UNORDERED) or kinds == {"()", ","}
         comparable |= kinds == {"()", "[]"} and len(gold.items) > 2
         return comparable and all(map(self.same, gold.items, candidate.items))
+
+    def _unordered(self, golds: Sequence[Answer], candidates: Sequence[Answer]) -> bool:
+        left = list(candidates)
+        for item in golds:
+            if (match := next((other for other in left if self.same(item, other)), None)) is None:
+                return False
+            left.remove(match)
+        return True
 
     def _lone(self, gold: Group, candidate: Group) -> bool:
         """A set of one item is that item."""

@@ -1,6 +1,7 @@
 """The default parser's table of notation rules. Each rewrites text to one spelling; none drops meaning."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
@@ -11,6 +12,7 @@ Replacement = str | Callable[[re.Match[str]], str]
 
 FUNCTIONS = "arcsin|arccos|arctan|sinh|cosh|tanh|sin|cos|tan|cot|sec|csc|log|ln|exp|sqrt"
 SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_RECIPROCALS = {"sech": "cosh", "csch": "sinh", "coth": "tanh"}
 _END = r"(?![a-zA-Z])"
 _NUMBER = r"(?<![\d.])(?:\d+\.?\d*|\.\d+)"
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho sigma sigma tau upsilon phi"
@@ -23,10 +25,6 @@ _SYMBOLS = str.maketrans(
     )
     | {"°": r"^\circ ", "…": r"\ldots ", "ℝ": r"\mathbb{R}", "Δ": r"\Delta ", "Ω": r"\Omega ", "µ": r"\mu "}
     | {"Å": r"\text{ angstrom}"}
-    | {
-        char: r"\frac{{{}}}{{{}}}".format(*pair)
-        for char, pair in zip("½⅓⅔¼¾⅕⅙⅛", ["12", "13", "23", "14", "34", "15", "16", "18"], strict=True)
-    }
 )
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺ⁿ", "0123456789-+n")
 _SUBSCRIPTS = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789")
@@ -104,6 +102,7 @@ RULES = (
                 r"([√∛])\s*(\d+(?:\.\d+)?)?",
                 lambda m: "\\sqrt" + "[3]" * (m[1] == "∛") + (f"{{{m[2]}}}" if m[2] else " "),
             ),
+            _sub(r"[¼-¾⅐-⅞]", lambda m: r"\frac{{{}}}{{{}}}".format(*unicodedata.normalize("NFKC", m[0]).split("⁄"))),
             lambda text: text.translate(_SYMBOLS),
         ),
     ),
@@ -138,20 +137,23 @@ RULES = (
             _sub(r"([<>])=", lambda m: r"\le " if m[1] == "<" else r"\ge "),
             _sub(r"\\([lg])t" + _END, lambda m: "<" if m[1] == "l" else ">"),
             _sub(r"\\(?:[lc]?dots[bc]?)|\.{3}", r"\\ldots "),
-            _sub(r"\\colon", ":"),
+            _sub(r"\\colon|\{:\}", ":"),
             _sub(r"\\[lr]?vert" + _END, "|"),
             _sub(r"\\(?:emptyset|varnothing)", r"\\{\\}"),
             _sub(r"\\langle(.*?)\\rangle", r"(\1)"),
             _sub(r"\\backslash", r"\\setminus"),
             _sub(r"\\var(phi|epsilon|theta)", r"\\\1"),
             _sub(r"\^ ?(?:\{ ?\\circ ?\}|\\circ)|\\degree", r"^\\circ "),
-            _sub(r"\^ ?\{? ?\\prime ?\}?(?<!\\prime)|\^\\prime", "'"),
+            _sub(r"\^ ?(?:\{(?: ?\\prime ?)+\}|\\prime)", lambda m: "'" * m[0].count("prime")),
+            _sub(r"(?:\\text\{|\\)(sech|csch|coth)\}? ?(\([^()]*\)|\w)", lambda m: f"\\frac{{1}}{{\\{_RECIPROCALS[m[1]]} {m[2]}}}"),
             _sub(r"\\?%|\\text\{ ?(?:percent|\\?%) ?\}|(?<=\d) percent$", r"\\%"),
         ),
     ),
     Rule(
         "plain text",
         (
+            _sub(r"(?<=\d) ?\\text\{([eE])\}(?=[-+]?\d+$)", r"\1"),
+            _sub(r"\\text\{([a-zA-Z ]+ (?:is|are)) (-?\d[^{}]*)\}", r"\\text{\1 }\\text{\2}"),
             _sub(r"\\text\{ ?([ei]|[-+\d.,/: ]*\d[-+\d.,/: ]*)\}", r" \1"),
             _sub(r"\\text\{ ?(-?\d[\d.,/:]*) ([a-zA-Z][^{}]*)\}", r"\1 \\text{ \2}"),
             _sub(rf"\\text\{{({FUNCTIONS})\}}|(?<![a-zA-Z\\])(?:np\.|math\.)?({FUNCTIONS}|pi){_END}", r"\\\1\2 "),
@@ -193,6 +195,7 @@ RULES = (
             _sub(r"(?<![\d.^_/])(\d+) (\d+) ?/ ?(\d+)(?![\d.])", _mixed),
         ),
     ),
+    Rule("arbitrary constants", (_sub(r"(?<![a-zA-Z\\])c(?=_\{?\d)", "C"),)),
     Rule("inverse functions", (_sub(r"\\(sin|cos|tan|cot|sec|csc) ?\^ ?\{ ?-1 ?\}", r"\\arc\1"),)),
     Rule(
         "connectives",

@@ -5,7 +5,7 @@ from typing import Any
 import sympy
 
 from matheval_ray.grading.scalars import Scalar
-from matheval_ray.grading.structure import Answer, Group, Named, Relation
+from matheval_ray.grading.structure import MAX_TERMS, Answer, Group, Named, Relation
 
 INEQUALITIES = {"<": sympy.Lt, ">": sympy.Gt, "\\le": sympy.Le, "\\ge": sympy.Ge, "\\ne": sympy.Ne}
 
@@ -21,7 +21,7 @@ def is_region(answer: Answer) -> bool:
         return set(answer.signs) <= INEQUALITIES.keys()
     if isinstance(answer, Group) and answer.kind in (",", "or"):
         return any(isinstance(item, Relation) and is_region(item) for item in answer.items)
-    return isinstance(answer, Group) and answer.kind in ("cup", "minus")
+    return isinstance(answer, Group) and answer.kind in ("cup", "minus", "integers")
 
 
 def variables(answer: Answer) -> set[Any]:
@@ -50,6 +50,9 @@ def _group(group: Group) -> Any:
     parts = [region(item) for item in group.items]
     if group.kind in (":", "matrix") or any(part is None for part in parts):
         return None
+    if group.kind == "integers":
+        whole = parts[0] & sympy.S.Integers
+        return sympy.FiniteSet(*whole) if whole.is_finite_set and len(whole) <= MAX_TERMS else None
     if group.kind == "minus":
         return parts[0] - sympy.Union(*parts[1:])
     # A comma between inequalities means "and", unless nothing would satisfy them all.

@@ -79,6 +79,8 @@ def _evaluate(node: Any, values: dict[str, Any]) -> Any:
         function, inner = sympy.factorial2, inner[0].args
     args = [_evaluate(arg, values) for arg in inner]
     if _too_large(function, args):
+        if function is sympy.Pow and args[0].is_Rational and 0 < args[0].p * args[0].q < 10**12:
+            return sympy.Mul(*(_HUGE(prime) ** (power * args[1]) for prime, power in sympy.factorrat(args[0]).items()))
         return _HUGE(sympy.Symbol(function.__name__), *args)
     if function is sympy.Pow and args[0].is_negative and args[1].is_Rational and args[1].p == args[1].q % 2 == 1:
         return -((-args[0]) ** args[1])  # an odd root of a negative number is real
@@ -114,6 +116,10 @@ def _expression(text: str) -> tuple[Any, float]:
 
     shape = _TOKEN.sub(placeholder, text).replace(" ", "")
     value = _evaluate(_parse_shape(shape), values).doit()
+    if value.has(_HUGE):  # powers of one prime may have cancelled
+        primes = {atom: atom.args[0] for atom in value.atoms(_HUGE) if len(atom.args) == 1}
+        small = {p: primes[p.base] ** p.exp for p in value.atoms(sympy.Pow) if p.base in primes and not _too_large(sympy.Pow, [primes[p.base], p.exp])}
+        value = value.xreplace(small | {p: p for p in value.atoms(sympy.Pow) if p.base in primes and p not in small} | primes)
     if not isinstance(value, sympy.Expr) or value.has(sympy.nan, sympy.zoo):
         raise ValueError("not a value")
     return value, slack
@@ -134,6 +140,17 @@ def read_scalar(text: str) -> Scalar:
 def _points(symbols: list[Any]) -> Iterator[dict[Any, Any]]:
     for start in (73, 191, 347)[: 3 if symbols else 1]:
         yield {symbol: sympy.Rational(start + 29 * number, 101) for number, symbol in enumerate(symbols)}
+
+
+def _counts(symbols: list[Any], *sides: Any) -> bool:
+    """Whether these are formulas in whole numbers, such as `⌈n/2⌉` and `⌊(n+1)/2⌋`, which agree only on those."""
+    stepwise = any(side.has(sympy.floor, sympy.ceiling, sympy.factorial2) for side in sides)
+    return stepwise and bool(symbols) and all(symbol.name in ("k", "m", "n", "N") for symbol in symbols)
+
+
+def _whole_points(symbols: list[Any]) -> Iterator[dict[Any, Any]]:
+    for n in (*range(2, 66), 1009, 5040):
+        yield {symbol: sympy.Integer(n + at * (n * n % 7 + n // 3)) for at, symbol in enumerate(symbols)}
 
 
 def _gap(gold: Any, candidate: Any) -> float:
@@ -158,6 +175,8 @@ def same_value(gold: Any, candidate: Any, allowed: float = 0.0) -> bool:
     if gold.is_Rational and candidate.is_Rational:
         return bool(allowed and abs(gold - candidate) < allowed * max(abs(gold), abs(candidate)))
     symbols = sorted(gold.free_symbols | candidate.free_symbols, key=str)
+    if _counts(symbols, gold, candidate):
+        return all(same_value(gold.xreplace(point), candidate.xreplace(point)) for point in _whole_points(symbols))
     for point in _points(symbols):
         if not _gap(gold.xreplace(point), candidate.xreplace(point)) <= allowed:
             return False

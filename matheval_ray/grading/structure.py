@@ -33,7 +33,7 @@ class Clock:
 
 @dataclass(frozen=True)
 class Group:
-    """`kind` is a pair of brackets such as `(]` or `{}`, or one of `,`, `or`, `:`, `cup`, `minus`, `matrix`."""
+    """`kind` is a pair of brackets such as `(]` or `{}`, or one of `,`, `or`, `:`, `cup`, `minus`, `matrix`, `integers`."""
 
     kind: str
     items: tuple["Answer", ...]
@@ -55,6 +55,7 @@ class Named:
 
 Answer = Scalar | Words | Numeral | Clock | Group | Relation | Named
 
+MAX_TERMS = 300
 ELLIPSIS = Words("...")
 _BRACKET = r"(?P<open>\\begin\{\w+\}|\\\{|[{(\[])|(?P<close>\\end\{\w+\}|\\\}|[})\]])"
 _SIGN = r"=|<|>|\\(?:le|ge|ne|approx|in)(?![a-zA-Z])"
@@ -62,7 +63,7 @@ _NAME = re.compile(
     rf"(?:{VARIABLE}(?: ?\([\w, ]+\)| ?\([^()]*,[^()]*\))?|\\text\{{[a-zA-Z ]+\}}|[A-Z]?[a-z]{{3,}}"
     rf"|\( ?{VARIABLE}(?: ?, ?{VARIABLE})+ ?\))"
 )
-_MATRIX = re.compile(r"[(\[]? ?\\begin\{(?:[pb]?matrix\}|array\} ?\{[lcr]+\})(.*)\\end\{\w+\} ?[)\]]?")
+_MATRIX = re.compile(r"(.*?)(?:\\cdot)?[(\[]? ?\\begin\{(?:[pb]?matrix\}|array\} ?\{[lcr]+\})(.*)\\end\{\w+\} ?[)\]]?")
 _CLOCK = re.compile(r"(?i)([01]?\d|2[0-3])(?::([0-5]\d)(?:([ap])\.?m\.?)?|([ap])\.?m\.?)")
 _NUMERAL = re.compile(r"\(?(\d[\dA-F.]*)\)? ?_ ?\{? ?\(?(\d+)\)? ?\}?")
 _REALS = re.compile(r"(?i)\\mathbb ?\{?R\}?|\\text\{ ?all real(s| numbers) ?\}")
@@ -109,15 +110,29 @@ def _signed(text: str) -> list[str]:
     return ["".join(itertools.chain(*zip(pieces[::2], [*signs, ""], strict=True))) for signs in choices]
 
 
+def _spelled_out(pieces: list[str]) -> list[str]:
+    """`2, 4, ..., 10` in full, where the terms shown leave no doubt that the step is constant."""
+    terms = [int(piece) for piece in pieces if re.fullmatch(r"-?\d{1,9}", piece)]
+    if pieces.count("\\ldots") != 1 or len(terms) != len(pieces) - 1 or not 2 <= (at := pieces.index("\\ldots")) < len(terms):
+        return pieces
+    whole = range(terms[0], terms[-1] + 1, max(1, terms[1] - terms[0]))
+    fits = len(terms) <= len(whole) <= MAX_TERMS and [*whole[:at], *whole[at - len(terms) :]] == terms
+    return list(map(str, whole)) if fits else pieces
+
+
 def _items(pieces: list[str]) -> tuple[Answer, ...]:
-    return tuple(_item(choice) for piece in pieces for choice in _signed(piece))
+    return tuple(_item(choice) for piece in _spelled_out(pieces) for choice in _signed(piece))
 
 
 def _relation(sides: list[str], signs: list[str]) -> Answer:
     if signs == ["\\approx"] and not sides[0]:
         return _item(sides[1])
     if set(signs) <= {"=", "\\approx", "\\in"} and _NAME.fullmatch(sides[0]):
-        return Named(variable_name(sides[0]), tuple(map(_item, sides[1:])))
+        name, values = variable_name(sides[0]), tuple(map(_item, sides[1:]))
+        names = name[1:-1].split(",") if name.startswith("(") else []
+        if isinstance(point := values[-1], Group) and point.kind == "()" and len(point.items) == len(names):
+            return Group("()", tuple(Named(each, (item,)) for each, item in zip(names, point.items, strict=True)))
+        return Named(name, values)
     return Relation(tuple(signs), tuple(map(_item, sides)))
 
 
@@ -125,6 +140,8 @@ def _set(inside: str) -> Answer:
     pieces, _ = split(inside, r"\\mid(?![a-zA-Z])|\||:")
     if len(pieces) == 2 and re.fullmatch(rf"{VARIABLE} ?(\\in ?\\mathbb ?\{{?R\}}?)?", pieces[0]):
         return read_answer(pieces[1])
+    if len(pieces) == 2 and re.fullmatch(rf"{VARIABLE} ?\\in ?\\mathbb ?\{{?Z\}}?", pieces[0]):
+        return Group("integers", (read_answer(pieces[1]),))
     return Group("{}", _items(split(inside, "[,;]")[0]) if inside else ())
 
 
@@ -134,7 +151,7 @@ def _leaf(text: str) -> Answer:
         return ELLIPSIS
     if clock := _CLOCK.fullmatch(bare):
         return Clock(int(clock[1]), int(clock[2] or 0), (clock[3] or clock[4] or "").lower())
-    if numeral := _NUMERAL.fullmatch(text):
+    if numeral := _NUMERAL.fullmatch(bare):
         return Numeral(numeral[1].lstrip("0"), int(numeral[2]))
     if choice := re.fullmatch(r"\(?([a-zA-Z])[.)]?", bare):
         return read_scalar(choice[1])
@@ -142,7 +159,7 @@ def _leaf(text: str) -> Answer:
     if quoted or (
         re.fullmatch(r"[^\W\d_]+( [^\W\d_]+)*", text) and (any(map(is_word, text.split())) or not text.isascii())
     ):
-        return Words(bare.casefold().rstrip("."))
+        return Words(plain(re.sub(r"(?i)^(\\text\{ ?)?(an?|the) (?=[a-z]{3})", r"\1", text)).casefold().rstrip("."))
     pieces, _ = split(text, ":")
     return Group(":", tuple(map(read_scalar, pieces))) if len(pieces) > 1 else read_scalar(text)
 
@@ -158,8 +175,9 @@ def _item(text: str) -> Answer:
     if _REALS.fullmatch(text):
         return _item("(-\\infty,\\infty)")
     if (matrix := _MATRIX.fullmatch(text)) and text.count("\\begin") == 1:
-        rows = [row for row in split(matrix[1], r"\\\\")[0] if row]
-        return Group("matrix", tuple(Group("()", tuple(map(_item, split(row, "&")[0]))) for row in rows))
+        rows = [row for row in split(matrix[2], r"\\\\")[0] if row]
+        scaled = (lambda cell: read_scalar(f"{matrix[1]}({cell})")) if matrix[1].strip() else _item
+        return Group("matrix", tuple(Group("()", tuple(map(scaled, split(row, "&")[0]))) for row in rows))
     if enclosed := _enclosed(text):
         brackets, inside = enclosed
         if brackets == "\\{\\}":
