@@ -51,18 +51,18 @@ def kill_tree(pid):
 class Cluster:
     """While it is open, this process's environment points at it."""
 
-    def __init__(self, jobs=False, head_cpus=1, head_arguments=(), head_environment=()):
+    def __init__(self, jobs=False, head_cpus=1, head_arguments=(), head_environment=(), token=None):
         self.jobs, self.head_cpus = jobs, head_cpus
         self.head_arguments, self.head_environment = list(head_arguments), dict(head_environment)
         self.port, self.dashboard_port = free_port(), free_port()
         self.address = f"127.0.0.1:{self.port}"
-        self.nodes = {}
+        self.nodes, self.token = {}, token or secrets.token_hex(32)
 
     def __enter__(self):
         self._stack = ExitStack()
         self.home = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True))
         Path(self.home, "ray_bootstrap_config.yaml").write_text("{}")
-        variables = QUIET | {"RAY_ADDRESS": self.address, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        variables = QUIET | {"RAY_ADDRESS": self.address, "RAY_AUTH_TOKEN": self.token}
         self._stack.enter_context(mock.patch.dict(os.environ, variables))
         self.start_head()
         return self

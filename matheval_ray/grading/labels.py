@@ -10,7 +10,7 @@ _HEDGES = re.compile(
 )
 _CLAUSE = re.compile(r"(?i)\b(is|are|was|were|does|fails?|for|when|where|and)\b")
 _LEAD_IN = re.compile(
-    r"(?i)^(?:\\text\{([a-z ,']*?(?:\b(?:is|are|equals|be|about|approximately)|[:=]) ?:? ?)\}"
+    r"(?i)^(?:\\text\{([a-z ,']*?(?:\b(?:is|are|equals|be|about|approximately|exactly)|[:=]) ?:? ?)\}"
     r"|((?:[a-z]{2,} )+(?:is|are):? |answer: ?)|(?-i:\\text\{ ?\([A-E]\) ?\})(?= ?[-\d\\])(?!.*\([A-E]\)))(?=.*\S)"
 )
 _CONDITION = re.compile(r",? ?\\text\{,? ?(?:for|where)\b")

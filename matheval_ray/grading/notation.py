@@ -53,9 +53,9 @@ def _unwrap(commands: str) -> Callable[[str], str]:
 
 
 def _brace_arguments(text: str) -> str:
-    for command in reversed(list(re.finditer(r"\\(frac|binom|sqrt\s*(?:\[[^]]*\])?)", text))):
+    for command in reversed(list(re.finditer(r"\\(frac|binom|(?:d?dot|hat|bar|vec)(?![a-zA-Z])|sqrt\s*(?:\[[^]]*\])?)", text))):
         at = command.end()
-        for _ in range(1 if command[1].startswith("sqrt") else 2):
+        for _ in range(2 if command[1] in ("frac", "binom") else 1):
             if not (argument := _ARGUMENT.match(text, at)):
                 break
             if argument[1] == "{":
@@ -86,6 +86,11 @@ def _repeating(match: re.Match[str]) -> str:
 def _mixed(match: re.Match[str]) -> str:
     whole, top, bottom = match.groups()
     return f"({whole}+\\frac{{{top}}}{{{bottom}}})" if int(top) < int(bottom) or "/" in match[0] else match[0]
+
+
+def _lines_as_list(match: re.Match[str]) -> str:
+    """A line that starts with `=` continues the one above."""
+    return re.sub(r",?\s*\\\\\s*(=?)", lambda line: line[1] or ", ", match[2].replace("&", ""))
 
 
 def _scale(match: re.Match[str]) -> str:
@@ -122,6 +127,7 @@ RULES = (
             _sub(r"\\(?:left|right)\s*\.|\\(?:left|right|middle|[bB]igg?[lrm]?|displaystyle|textstyle|rm)" + _END, ""),
             _sub(r"\\\\(?:\[[\d.]+[a-z]{2}\])?|\\[,;:\s]|\\q?quad|~", lambda m: r"\\" if m[0][:2] == r"\\" else " "),
             _sub(r"\\!", ""),
+            _sub(r"(?s)\\begin\{(aligned|gathered)\}(.*?)(?:\\\\\s*)?\\end\{\1\}", _lines_as_list),
             _sub(r"\s+", " "),
             _unwrap("mathbf|boldsymbol|bm|mathit|underline"),
             _sub(r"\\(?:text(?:bf|it|rm|normal|sf|tt)?|mathrm|mbox|operatorname) ?\{", r"\\text{"),
@@ -152,7 +158,7 @@ RULES = (
     Rule(
         "plain text",
         (
-            _sub(r"(?<=\d) ?\\text\{([eE])\}(?=[-+]?\d+$)", r"\1"),
+            _sub(r"(?<=\d) ?\\text\{([eE][-+]?)\}(?=[-+]?\d+$)", r"\1"),
             _sub(r"\\text\{([a-zA-Z ]+ (?:is|are)) (-?\d[^{}]*)\}", r"\\text{\1 }\\text{\2}"),
             _sub(r"\\text\{ ?([ei]|[-+\d.,/: ]*\d[-+\d.,/: ]*)\}", r" \1"),
             _sub(r"\\text\{ ?(-?\d[\d.,/:]*) ([a-zA-Z][^{}]*)\}", r"\1 \\text{ \2}"),
@@ -170,6 +176,7 @@ RULES = (
             _sub(r"(?<=\d)\{,\}(?=\d{3}(?!\d))", ""),
             _sub(r"(?<=\d)\{,\}(?=\d)", "."),
             _sub(r"\{,\}", ","),
+            _sub(r"\.(?:\d{3} )+\d{1,3}(?![\d/])", lambda m: m[0].replace(" ", "")),
             _sub(r"(?<![\d.^_])\d{1,3}(?: \d{3})+(?![\d/])", lambda m: m[0].replace(" ", "")),
         ),
     ),

@@ -7,7 +7,7 @@ from scipy.special import betaincinv
 
 from matheval_ray.stats.evidence import Bounds, Floats
 
-CAUTION = 0.8
+CAUTION = 0.75
 """Chosen by `scripts/coverage.py`. On values of 0 and 1, 0.5 would give Jeffreys' interval and 1 Clopper-Pearson's."""
 
 
@@ -36,16 +36,29 @@ def lower_limit(values: Floats, caution: float = CAUTION) -> Floats:
     return np.asarray(np.minimum(betaincinv(mean * size, (1 - mean) * size, 0.025), values.mean(axis=-1)))
 
 
-def estimate(bounds: Bounds) -> Estimate:
+def _estimate(bounds: Bounds, low: Floats, high: Floats) -> Estimate:
     least, most = float(bounds.lower.mean()), float(bounds.upper.mean())
-    low, high = float(lower_limit(bounds.lower)), 1 - float(lower_limit(1 - bounds.upper))
-    return Estimate(None if bounds.undetermined else least, low, high, least, most, bounds.undetermined)
+    return Estimate(None if bounds.undetermined else least, float(low), float(high), least, most, bounds.undetermined)
+
+
+def estimate(bounds: Bounds) -> Estimate:
+    return _estimate(bounds, lower_limit(bounds.lower), 1 - lower_limit(1 - bounds.upper))
+
+
+def paired_lower_limit(differences: Floats) -> Floats:
+    """`lower_limit` for values in [-1, 1], with the imagined problem split evenly between -s and s.
+
+    With s = 1, two close checkpoints would get intervals several times too wide. So s is the largest difference seen,
+    or 2/m if that is more, where m = (sum |d|)^2 / sum d^2 is the effective number of problems that differ: when a few
+    problems make up the difference, a larger one is likely to have been missed.
+    """
+    sizes = np.abs(differences)
+    carriers = sizes.sum(axis=-1) ** 2 / np.maximum((sizes**2).sum(axis=-1), 1e-300)
+    reach = np.clip(2 / np.maximum(carriers, 1), sizes.max(axis=-1), 1)
+    return np.asarray(reach * (2 * lower_limit((differences / np.expand_dims(reach, -1) + 1) / 2, 0.5) - 1))
 
 
 def paired(base: Bounds, target: Bounds) -> Estimate:
-    """Target minus base, problem by problem, by the same method on differences scaled to [0, 1]."""
+    """Target minus base, problem by problem."""
     change = Bounds(target.lower - base.upper, target.upper - base.lower)
-    scaled = estimate(Bounds((change.lower + 1) / 2, (change.upper + 1) / 2))
-    least, most = float(change.lower.mean()), float(change.upper.mean())
-    value = None if change.undetermined else least
-    return Estimate(value, 2 * scaled.low - 1, 2 * scaled.high - 1, least, most, change.undetermined)
+    return _estimate(change, paired_lower_limit(change.lower), -paired_lower_limit(-change.upper))

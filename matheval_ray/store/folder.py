@@ -1,6 +1,7 @@
 """A folder on local, NFS or object storage. A file appears whole or not at all, and passing errors are retried."""
 
 import errno
+import json
 import os
 import time
 import uuid
@@ -14,7 +15,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from pyarrow import fs
 
-from matheval_ray.errors import InputError, StorageError
+from matheval_ray.errors import DamagedError, InputError, StorageError
 from matheval_ray.inputs.secrets import refuse_credentials
 
 T = TypeVar("T")
@@ -112,6 +113,13 @@ class Folder:
 
     def read(self, name: str) -> bytes:
         return self.use(name, lambda file: bytes(file.read()))
+
+    def read_json(self, name: str) -> Any:
+        """For files that get replaced. An object store is asked for a size and then for bytes, which may be newer."""
+        for _ in range(5):
+            with suppress(ValueError):
+                return json.loads(self.read(name))
+        raise DamagedError(f"{self / name} is not JSON. Restore it from a copy.")
 
     def exists(self, name: str) -> bool:
         return self._attempt(name, lambda filesystem, path: bool(filesystem.get_file_info(path).is_file))

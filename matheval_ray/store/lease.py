@@ -71,7 +71,7 @@ def _heartbeats(folder: Folder, files: list[str]) -> list[Heartbeat]:
     for file in sorted(files):
         with suppress(FileNotFoundError):
             if file.endswith(".lease"):
-                beats.append(Heartbeat(**json.loads(folder.read(f"control/{file}"))))
+                beats.append(Heartbeat(**folder.read_json(f"control/{file}")))
     return beats
 
 
@@ -161,7 +161,7 @@ class Lease:
                 if time.monotonic() - beaten >= HEARTBEAT_SECONDS:
                     beaten = time.monotonic()
                     self._beat("held")
-            except (LeaseLostError, StorageError) as error:
+            except MathevalError as error:
                 self.fault = error
                 return
 

@@ -48,13 +48,13 @@ def check_size(problems: int, depth: int, place: str) -> None:
 
 def read_manifest(folder: Folder) -> Manifest | None:
     try:
-        fields = json.loads(folder.read("run.json"))
+        fields = folder.read_json("run.json")
         if fields["format"] > FORMAT:
             raise InputError(f"{folder} has format {fields['format']}, from a newer matheval. Upgrade to open it.")
         return Manifest(**fields)
     except FileNotFoundError:
         return None
-    except (ValueError, KeyError, TypeError):
+    except (KeyError, TypeError):
         raise DamagedError(f"{folder / 'run.json'} is not a matheval manifest. Restore it from a copy.") from None
 
 
