@@ -85,7 +85,9 @@ class Runtime(Section):
 
     tensor_parallel_size: Count = 1
     dtype: str = "auto"
-    max_context_tokens: Count | None = Field(default=None, validation_alias=AliasChoices("max_context_tokens", "max_model_len"))
+    max_context_tokens: Count | None = Field(
+        default=None, validation_alias=AliasChoices("max_context_tokens", "max_model_len")
+    )
     max_num_seqs: Count | None = Field(default=None, validation_alias=AliasChoices("max_num_seqs", "max_concurrency"))
     trust_remote_code: bool = False
 

@@ -1,6 +1,6 @@
 """A real `ray job submit` that goes from 1 to 4 to 2 GPU nodes under Ray's own autoscaler, on one machine.
 
-    python -m scripts.autoscale
+python -m scripts.autoscale
 """
 
 import json
@@ -31,7 +31,10 @@ def autoscaling(cluster: Cluster, file: Path) -> None:
         "idle_timeout_minutes": 0.1,
         "upscaling_speed": 1.0,
         "head_node_type": FAKE_HEAD_NODE_TYPE,
-        "available_node_types": {FAKE_HEAD_NODE_TYPE: {"resources": {"CPU": 1}, "node_config": {}, "max_workers": 0}, "gpu": gpu | {"min_workers": 0}},
+        "available_node_types": {
+            FAKE_HEAD_NODE_TYPE: {"resources": {"CPU": 1}, "node_config": {}, "max_workers": 0},
+            "gpu": gpu | {"min_workers": 0},
+        },
         "auth": {},
         "file_mounts": {},
         "cluster_synced_files": [],
@@ -39,8 +42,14 @@ def autoscaling(cluster: Cluster, file: Path) -> None:
     commands = "initialization setup head_setup worker_setup head_start_ray worker_start_ray"
     file.write_text(json.dumps(config | {f"{name}_commands": [] for name in commands.split()}))
     cluster.head_arguments = [f"--autoscaling-config={file}"]
-    cluster.head_environment = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "1"}
-    cluster.head_environment |= dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), FAKE_HEAD_NODE_ID)
+    cluster.head_environment = {
+        "RAY_FAKE_CLUSTER": "1",
+        "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+        "RAY_enable_autoscaler_v2": "1",
+    }
+    cluster.head_environment |= dict.fromkeys(
+        ("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), FAKE_HEAD_NODE_ID
+    )
 
 
 def main() -> None:
@@ -50,14 +59,16 @@ def main() -> None:
 
         autoscaling(cluster, Path(scratch, "autoscaling.json"))
         settings = {"gpus_per_replica": 1, "max_replicas": 1, "commit_seconds": 2}
-        experiment = Experiment(scratch, [0.5] * 10, 128, cluster=settings, length=20, token_seconds=0.05, max_num_seqs=8)
+        experiment = Experiment(
+            scratch, [0.5] * 10, 128, cluster=settings, length=20, token_seconds=0.05, max_num_seqs=8
+        )
         with cluster:
             ray.init(logging_level=logging.ERROR, log_to_driver=False)
             job, began = cluster.job("run", experiment.path), time.monotonic()
             wait_for(experiment.committed)
             for nodes in (1, 4, 2):
                 me.scale(experiment.path, replicas=nodes)
-                wait_for(lambda: me.status(experiment.path)["replicas"] == ray.cluster_resources().get("GPU") == nodes)  # noqa: B023
+                wait_for(lambda: me.status(experiment.path)["replicas"] == ray.cluster_resources().get("GPU") == nodes)
                 print(f"{time.monotonic() - began:4.0f} s: {nodes} node(s), {experiment.committed()} samples")
             output = job.communicate()[0]
             ray.shutdown()

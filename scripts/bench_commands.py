@@ -1,6 +1,7 @@
-"""Each command and Python verb on a tiny run and on 2 million samples, and a report of 11 runs. Responses are synthetic.
+"""Each command and Python verb on a tiny run and on 2 million samples, and a report of 11 runs. Responses are
+synthetic.
 
-    python -m scripts.bench_commands [verbs] [report] [--keep FOLDER]
+python -m scripts.bench_commands [verbs] [report] [--keep FOLDER]
 """
 
 import argparse
@@ -24,9 +25,19 @@ def responses(problems: int, depth: int, step: int = 0) -> Iterator[dict[str, An
     for number, p in enumerate(odds / (1 + odds)):
         tokens = generator.lognormal(6.3 + step / 25 + (1 - p) / 2, 0.6, depth).astype(int).clip(1, 4096).tolist()
         answers = np.where(generator.random(depth) < p, number, number + generator.zipf(1.6, depth) % 999 + 1).tolist()
-        texts = [f"Try {n}: <script>alert({size})</script>" + f" so \\boxed{{{a}}}" * (size < 4096) for n, (a, size) in enumerate(zip(answers, tokens, strict=True))]
+        texts = [
+            f"Try {n}: <script>alert({size})</script>" + f" so \\boxed{{{a}}}" * (size < 4096)
+            for n, (a, size) in enumerate(zip(answers, tokens, strict=True))
+        ]
         reasons = ["stop" if size < 4096 else "length" for size in tokens]
-        yield {"id": number, "problem": f"Find {number}.", "answer": number, "response": texts, "output_tokens": tokens, "finish_reason": reasons}
+        yield {
+            "id": number,
+            "problem": f"Find {number}.",
+            "answer": number,
+            "response": texts,
+            "output_tokens": tokens,
+            "finish_reason": reasons,
+        }
 
 
 def seconds(call: Callable[[], object]) -> float:
@@ -36,9 +47,15 @@ def seconds(call: Callable[[], object]) -> float:
 
 
 def verbs(folder: Path) -> None:
-    print(f"--help {min(timed('--help').wall for _ in range(3)):.2f} s, init {timed('init', folder / 'new').wall:.2f} s")
+    print(
+        f"--help {min(timed('--help').wall for _ in range(3)):.2f} s, init {timed('init', folder / 'new').wall:.2f} s"
+    )
     for problems, depth in ((10, 8), (2000, 1024)):
-        source, a, b = write_jsonl(folder / "set.jsonl", responses(problems, depth)), folder / f"a{depth}", folder / f"b{depth}"
+        source, a, b = (
+            write_jsonl(folder / "set.jsonl", responses(problems, depth)),
+            folder / f"a{depth}",
+            folder / f"b{depth}",
+        )
         out = {suffix: folder / f"out.{suffix}" for suffix in ("html", "jsonl", "csv", "parquet")}
         steps: dict[str, tuple[list[Any], Callable[[], object]]] = {
             "import": (["import", source, "--out", a], lambda: me.import_(source, out=b)),
@@ -50,7 +67,10 @@ def verbs(folder: Path) -> None:
             "report": (["report", a, "--out", out["html"]], lambda: me.report(b, out=out["html"])),
         }
         for suffix in ("parquet", "jsonl", "csv"):
-            steps[f"export .{suffix}"] = ["export", a, "--out", out[suffix]], lambda path=out[suffix]: me.export(b, out=path)
+            steps[f"export .{suffix}"] = (
+                ["export", a, "--out", out[suffix]],
+                lambda path=out[suffix]: me.export(b, out=path),
+            )
         print(f"{problems * depth:,} samples: command, its peak memory, Python")
         for name, (arguments, call) in steps.items():
             cost = timed(*arguments)
@@ -64,7 +84,10 @@ def report(folder: Path) -> None:
             me.import_(write_jsonl(folder / "synthetic.jsonl", responses(1500, 1024, step)), out=run)
             me.score(run, k=[1])
     cost = timed("report", *runs, "--out", folder / "sweep.html")
-    print(f"report of 11 runs of 1,500 x 1,024: {cost.wall:.1f} s, {(folder / 'sweep.html').stat().st_size / 1e6:.1f} MB on disk")
+    print(
+        "report of 11 runs of 1,500 x 1,024: "
+        f"{cost.wall:.1f} s, {(folder / 'sweep.html').stat().st_size / 1e6:.1f} MB on disk"
+    )
 
 
 if __name__ == "__main__":

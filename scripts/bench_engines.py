@@ -47,7 +47,9 @@ class Timed(VllmEngine):
         from vllm import SamplingParams
 
         await super().start()
-        async for _ in self._llm.generate({"type": "token", "prompt_token_ids": [5] * 9}, SamplingParams(seed=1), "warm"):
+        async for _ in self._llm.generate(
+            {"type": "token", "prompt_token_ids": [5] * 9}, SamplingParams(seed=1), "warm"
+        ):
             pass
         self.times = Path(OPTIONS["scratch"], "times").open("a", buffering=1)  # noqa: SIM115
 
@@ -71,7 +73,12 @@ def config() -> dict[str, Any]:
     model = {"backend": "scripts.bench_engines:Timed", "path": OPTIONS["model"], "runtime": runtime}
     budget = OPTIONS["cap"] if OPTIONS["mode"] == "throughput" else 48
     decode = {"temperature": 0.7, "max_output_tokens": budget, "samples_per_problem": OPTIONS["requests"] // PROBLEMS}
-    settings = {"model": model, "decode": decode, "cluster": {"max_replicas": 1}, "output": {"root": OPTIONS["scratch"]}}
+    settings = {
+        "model": model,
+        "decode": decode,
+        "cluster": {"max_replicas": 1},
+        "output": {"root": OPTIONS["scratch"]},
+    }
     return settings | {"dataset": "starter", "prompt": "starter-chat"}
 
 
@@ -108,10 +115,15 @@ def with_bare_vllm() -> dict[str, Any]:
         began, outputs = time.time(), []
         for start in range(0, len(rows), width):
             prompts = [{"prompt_token_ids": list(row["prompt"].token_ids)} for row in rows[start : start + width]]
-            outputs += llm.generate(prompts, [SamplingParams(**row["sampling"]) for row in rows[start : start + width]], use_tqdm=False)
+            outputs += llm.generate(
+                prompts, [SamplingParams(**row["sampling"]) for row in rows[start : start + width]], use_tqdm=False
+            )
         results[name] = {"seconds": time.time() - began, "tokens": sum(len(o.outputs[0].token_ids) for o in outputs)}
         if OPTIONS["mode"] == "curve":
-            responses = [{"id": r["problem"].id, "answer": r["problem"].answer, "response": o.outputs[0].text} for r, o in zip(rows, outputs, strict=True)]
+            responses = [
+                {"id": r["problem"].id, "answer": r["problem"].answer, "response": o.outputs[0].text}
+                for r, o in zip(rows, outputs, strict=True)
+            ]
             run = Path(OPTIONS["scratch"], "theirs")
             me.import_(write_jsonl(run.with_name("starter.jsonl"), responses), out=run)
             return {name: results[name] | {"score": me.score(run)}}
@@ -129,20 +141,36 @@ def with_ray_data() -> dict[str, Any]:
     placement = {"placement_group_config": {"bundles": [{"CPU": 1, "GPU": 0}]}} if is_cpu_build() else {}
     stages = dict.fromkeys(("chat_template_stage", "tokenize_stage", "detokenize_stage"), False)
     with ray_session(cpus=4):
-        settings = vLLMEngineProcessorConfig(model_source=arguments.pop("model"), engine_kwargs=arguments, concurrency=1, **placement, **stages)
+        settings = vLLMEngineProcessorConfig(
+            model_source=arguments.pop("model"), engine_kwargs=arguments, concurrency=1, **placement, **stages
+        )
         processor = build_processor(
             settings,
-            preprocess=lambda row: {"prompt": row["text"], "tokenized_prompt": row["ids"], "sampling_params": json.loads(row["sampling"])},
-            postprocess=lambda row: {"tokens": row["num_generated_tokens"], "metrics": json.dumps(row["metrics"], default=float)},
+            preprocess=lambda row: {
+                "prompt": row["text"],
+                "tokenized_prompt": row["ids"],
+                "sampling_params": json.loads(row["sampling"]),
+            },
+            postprocess=lambda row: {
+                "tokens": row["num_generated_tokens"],
+                "metrics": json.dumps(row["metrics"], default=float),
+            },
         )
-        items = [{"text": r["prompt"].text, "ids": list(r["prompt"].token_ids), "sampling": json.dumps(r["sampling"])} for r in rows]
+        items = [
+            {"text": r["prompt"].text, "ids": list(r["prompt"].token_ids), "sampling": json.dumps(r["sampling"])}
+            for r in rows
+        ]
         outputs = processor(ray.data.from_items(items)).take_all()
     metrics = [json.loads(output["metrics"]) for output in outputs]
     seconds = max(m["last_token_ts"] for m in metrics) - min(m["scheduled_ts"] for m in metrics)
     return {"seconds": seconds, "tokens": sum(int(output["tokens"]) for output in outputs)}
 
 
-CONTENDERS = {"matheval": lambda: {"matheval": with_matheval()}, "vllm": with_bare_vllm, "ray": lambda: {"ray.data.llm": with_ray_data()}}
+CONTENDERS = {
+    "matheval": lambda: {"matheval": with_matheval()},
+    "vllm": with_bare_vllm,
+    "ray": lambda: {"ray.data.llm": with_ray_data()},
+}
 
 
 def main(options: dict[str, Any]) -> None:
@@ -152,12 +180,21 @@ def main(options: dict[str, Any]) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             environment = os.environ | QUIET | (CPU_VLLM_ENVIRONMENT if is_cpu_build() else {})
             environment["BENCH_OPTIONS"] = json.dumps(options | {"scratch": scratch, "contender": contender})
-            done = subprocess.run([sys.executable, "-m", "scripts.bench_engines"], env=environment, capture_output=True, text=True)
+            done = subprocess.run(
+                [sys.executable, "-m", "scripts.bench_engines"], env=environment, capture_output=True, text=True
+            )
             assert done.returncode == 0, done.stderr[-5000:]
             results |= json.loads(Path(scratch, "result").read_text())
     for name, result in results.items():
-        ratio = f"; matheval is {result['seconds'] / results['matheval']['seconds']:.2f}x as fast" if "matheval" in results else ""
-        print(f"{name:17} {result['tokens']:7,} tokens in {result['seconds']:6.1f} s, {result['tokens'] / result['seconds']:.0f} tokens/s{ratio}")
+        ratio = (
+            f"; matheval is {result['seconds'] / results['matheval']['seconds']:.2f}x as fast"
+            if "matheval" in results
+            else ""
+        )
+        print(
+            f"{name:17} {result['tokens']:7,} tokens in {result['seconds']:6.1f} s, "
+            f"{result['tokens'] / result['seconds']:.0f} tokens/s{ratio}"
+        )
         if options["mode"] == "curve":
             curve = result["score"]["datasets"]["starter"]["strict"]["pass_at_k"]
             print("  pass@k", {k: round(figure["value"], 3) for k, figure in curve.items()})

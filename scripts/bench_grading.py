@@ -48,7 +48,9 @@ def serial_verdict(response: str, gold: str) -> tuple[str, str] | None:
         return "no_candidate", "no_candidate"
     found = read(response.strip(), False) if box is None else read(box, True)
     try:
-        status = "parse_error" if not found else "correct" if verify(wanted, found, raise_on_error=True) else "incorrect"
+        status = (
+            "parse_error" if not found else "correct" if verify(wanted, found, raise_on_error=True) else "incorrect"
+        )
     except (Exception, TimeoutException):
         status = "verification_error"
     return "no_candidate" if box is None else status, status
@@ -63,8 +65,12 @@ def synthetic(problem: dict[str, Any], depth: int, seed: int, filler: int = 4) -
         return varied if varied != gold else str(rank)
 
     right = generator.random(depth) < generator.beta(0.5, 0.4)
-    answers = [gold if hit else wrong(int(rank) % 5000) for hit, rank in zip(right, generator.zipf(1.5, depth), strict=True)]
-    return problem | {"response": [f"Attempt {n}. {FILLER * filler}So $\\boxed{{{a}}}$." for n, a in enumerate(answers)]}
+    answers = [
+        gold if hit else wrong(int(rank) % 5000) for hit, rank in zip(right, generator.zipf(1.5, depth), strict=True)
+    ]
+    return problem | {
+        "response": [f"Attempt {n}. {FILLER * filler}So $\\boxed{{{a}}}$." for n, a in enumerate(answers)]
+    }
 
 
 def serial_seconds(rows: list[dict[str, Any]]) -> float:
@@ -81,7 +87,8 @@ def race(title: str, run: Path, serial: float) -> None:
         first = timed("score", run, "--parser", parser)
         again = timed("score", run, "--parser", parser, "--limit", me.status(run)["depth"] // 2 or 1)
         print(
-            f"  {parser}: {first.cpu:.1f} CPU-s ({serial / first.cpu:.1f}x), {first.wall:.1f} s wall ({serial / first.wall:.1f}x), "
+            f"  {parser}: {first.cpu:.1f} CPU-s ({serial / first.cpu:.1f}x), {first.wall:.1f} s wall "
+            f"({serial / first.wall:.1f}x), "
             f"{first.megabytes:.0f} MB; again with another --limit {again.wall:.2f} s"
         )
 
@@ -107,7 +114,9 @@ def main(problems: Path, corpus: Path | None, seed: int) -> None:
             files = [file for file in sorted(corpus.glob("*.jsonl.gz")) if not file.name.startswith("slow")]
             real = [json.loads(line) for file in files for line in gzip.decompress(file.read_bytes()).splitlines()]
             # One problem for each response, since some problems' sample indices have gaps.
-            run = imported("real", ({"id": n, "answer": row["answer"], "response": row["response"]} for n, row in enumerate(real)))
+            run = imported(
+                "real", ({"id": n, "answer": row["answer"], "response": row["response"]} for n, row in enumerate(real))
+            )
             race(f"{len(real)} real responses", run, serial_seconds(real))
 
 

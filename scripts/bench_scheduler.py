@@ -1,6 +1,6 @@
 """The driver and the replicas around the scripted engine, on real Ray unless said.
 
-    python -m scripts.bench_scheduler [dispatch] [resume] [busy] [stopping] [actor]
+python -m scripts.bench_scheduler [dispatch] [resume] [busy] [stopping] [actor]
 """
 
 import asyncio
@@ -55,7 +55,10 @@ def dispatch(scratch: Path) -> None:
                     done.clear()
             commits, run.unlogged = run.unlogged, []
             run.write_log(commits)
-        print(f"dispatch, stop_after_correct {r}: {run.finished / (time.process_time() - began):,.0f} samples per CPU-second")
+        print(
+            f"dispatch, stop_after_correct {r}: "
+            f"{run.finished / (time.process_time() - began):,.0f} samples per CPU-second"
+        )
         run.lease.release("stopped")
 
 
@@ -64,7 +67,10 @@ def _timed_resume(path: str) -> None:
     run = opened(path)
     run.work.take(0, 256, 256)
     seconds, megabytes = time.monotonic() - began, psutil.Process().memory_info().rss / 1e6
-    print(f"resume of {run.finished:,} samples in {len(run.journal.ledger.partitions):,} partitions: {seconds:.1f} s, {megabytes:.0f} MB")
+    print(
+        f"resume of {run.finished:,} samples in {len(run.journal.ledger.partitions):,} partitions: "
+        f"{seconds:.1f} s, {megabytes:.0f} MB"
+    )
     run.lease.release("stopped")
 
 
@@ -91,7 +97,9 @@ def resume(scratch: Path) -> None:
 def busy(scratch: Path) -> None:
     """The share of slot time spent generating, from when both replicas are up until the last sample starts."""
     options = {"length": 100, "sigma": 1.0, "token_seconds": 0.01, "chunk": 16, "max_num_seqs": 64}
-    experiment = Experiment(scratch, [0.5] * 16, 256, "busy", cluster={"min_replicas": 2, "commit_seconds": 5}, **options)
+    experiment = Experiment(
+        scratch, [0.5] * 16, 256, "busy", cluster={"min_replicas": 2, "commit_seconds": 5}, **options
+    )
     me.run(experiment.path)
     meters = [np.array([(w[0], w[1], w[5]) for w in lines], float) for lines in read_meters(experiment.desk).values()]
     chunks = np.concatenate(meters)
@@ -102,15 +110,30 @@ def busy(scratch: Path) -> None:
 
 def stopping(scratch: Path) -> None:
     """500 problems to depth 1024 on 2,000 slots, beside what the same engine would give without stopping."""
-    options = {"length": 40, "sigma": 0.5, "token_seconds": 0.04, "chunk": 10**6, "harder_is_longer": True, "max_num_seqs": 2000}
+    options = {
+        "length": 40,
+        "sigma": 0.5,
+        "token_seconds": 0.04,
+        "chunk": 10**6,
+        "harder_is_longer": True,
+        "max_num_seqs": 2000,
+    }
     for name in ("strong", "mid", "hard"):
         rates = np.random.default_rng(0).beta(*PROFILES[name], 500).round(9).tolist()
         experiment = Experiment(scratch, rates, 1024, name, decode={"stop_after_correct": 16}, **options)
         (outcome,) = me.run(experiment.path)
-        spent = sum(int(w[2]) for kind in ("tokens", "aborted") for ws in read_meters(experiment.desk, kind).values() for w in ws)
+        spent = sum(
+            int(w[2])
+            for kind in ("tokens", "aborted")
+            for ws in read_meters(experiment.desk, kind).values()
+            for w in ws
+        )
         scripts = [[script(f"q{n}", index, p, options) for index in range(1024)] for n, p in enumerate(rates)]
         full = np.array([[(size, token(size - 1) == ANSWER_TOKENS + 7) for token, size in row] for row in scripts])
-        print(f"{name}: {full[..., 0].sum() / spent:.2f}x fewer tokens, {_limit(full):.2f}x at best; standard error {_errors(experiment, full[..., 1] > 0):.3f}x")
+        print(
+            f"{name}: {full[..., 0].sum() / spent:.2f}x fewer tokens, {_limit(full):.2f}x at best; "
+            f"standard error {_errors(experiment, full[..., 1] > 0):.3f}x"
+        )
         assert outcome.state == "complete"
 
 
@@ -148,9 +171,19 @@ def actor(scratch: Path) -> None:
     for stops in ([], ["\nProblem:"]):
         rates: list[float] = []
         model = {"backend": "scripts.bench_scheduler:Instant", "path": TINY_MODEL, "runtime": {"max_num_seqs": 256}}
-        decode = {"temperature": 1, "max_output_tokens": 4096, "samples_per_problem": 64 if stops else 512, "stop": stops}
+        decode = {
+            "temperature": 1,
+            "max_output_tokens": 4096,
+            "samples_per_problem": 64 if stops else 512,
+            "stop": stops,
+        }
         config = {"dataset": "starter", "model": model, "decode": decode, "cluster": {"commit_seconds": 5}}
-        me.run(config, run_id=f"actor{len(stops)}", set={"output.root": str(scratch)}, progress=lambda runs: rates.extend(r["tokens_per_second"] for r in runs if r["state"] == "sampling"))  # noqa: B023
+        me.run(
+            config,
+            run_id=f"actor{len(stops)}",
+            set={"output.root": str(scratch)},
+            progress=lambda runs: rates.extend(r["tokens_per_second"] for r in runs if r["state"] == "sampling"),
+        )
         print(f"actor, {len(stops)} stop string(s): {rates[-1]:,.0f} tokens/s")
 
 

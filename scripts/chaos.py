@@ -102,7 +102,7 @@ class Chaos:
             self.break_storage()
             for _ in range(2 * NODES):  # nothing can be committed during an outage, so let the backlog clear
                 before = self.experiment.committed()
-                wait_for(lambda: self.experiment.committed() > before)  # noqa: B023
+                wait_for(lambda: self.experiment.committed() > before)
         else:
             self.driver.kill()
             self.driver.wait()

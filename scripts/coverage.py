@@ -29,7 +29,9 @@ def estimates(rates: Any, r: int, generator: np.random.Generator) -> dict[int, A
     return {k: tally.pass_at(k).lower for k in (1, 16, DEPTH)}
 
 
-def simulate(sizes: Sequence[int] = (30, 500), repeats: int = 10_000, caution: float = CAUTION) -> Iterator[dict[str, Any]]:
+def simulate(
+    sizes: Sequence[int] = (30, 500), repeats: int = 10_000, caution: float = CAUTION
+) -> Iterator[dict[str, Any]]:
     generator = np.random.default_rng(0)
     for (profile, shape), r in itertools.product(PROFILES.items(), (DEPTH + 1, 16)):
         rates = generator.beta(*shape, POPULATION)
@@ -49,7 +51,9 @@ def simulate(sizes: Sequence[int] = (30, 500), repeats: int = 10_000, caution: f
                 "problems": size,
                 "case": f"{profile}, k={k}" + ", stopping" * (r < DEPTH),
                 "coverage": float(((low <= values.mean()) & (values.mean() <= high)).mean()),
-                "width": float((high - low).mean() / max(np.ptp(np.quantile(drawn.mean(axis=1), [0.025, 0.975])), 1e-9)),
+                "width": float(
+                    (high - low).mean() / max(np.ptp(np.quantile(drawn.mean(axis=1), [0.025, 0.975])), 1e-9)
+                ),
             }
 
 
@@ -61,5 +65,6 @@ if __name__ == "__main__":
         cases = sorted(group, key=lambda row: row["coverage"])
         print(
             f"{kind:14} {size:4} problems: least coverage {cases[0]['coverage']:.3f} ({cases[0]['case']}), "
-            f"median {np.median([c['coverage'] for c in cases]):.3f}, median width {np.median([c['width'] for c in cases]):.2f}x"
+            f"median {np.median([c['coverage'] for c in cases]):.3f}, median width "
+            f"{np.median([c['width'] for c in cases]):.2f}x"
         )

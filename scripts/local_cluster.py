@@ -17,7 +17,10 @@ def main(workers: int = 2, gpus: int = 1) -> None:
         for _ in range(workers):
             node = cluster.add_node(gpus)
             print(f"A worker with {gpus} logical GPU(s) is process {cluster.nodes[node].pid}")
-        print(f"In another terminal:\n  export RAY_API_SERVER_ADDRESS=http://127.0.0.1:{cluster.dashboard_port}", flush=True)
+        print(
+            f"In another terminal:\n  export RAY_API_SERVER_ADDRESS=http://127.0.0.1:{cluster.dashboard_port}",
+            flush=True,
+        )
         with suppress(KeyboardInterrupt):
             time.sleep(1e9)
 

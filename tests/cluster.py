@@ -123,7 +123,11 @@ class Cluster:
 def s3_bucket():
     """The URI of a bucket on moto's server, with this process's environment pointing there."""
     port = free_port()
-    variables = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "s3-secret-value", "AWS_DEFAULT_REGION": "us-east-1"}
+    variables = {
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "s3-secret-value",
+        "AWS_DEFAULT_REGION": "us-east-1",
+    }
     variables |= {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_EC2_METADATA_DISABLED": "true"}
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)

@@ -30,7 +30,9 @@ def script(problem_id, sample_idx, p, options):
 
 
 def spell(tokens):
-    return "".join(f" w{token}" if token < ANSWER_TOKENS else f" \\boxed{{{token - ANSWER_TOKENS}}}" for token in tokens)
+    return "".join(
+        f" w{token}" if token < ANSWER_TOKENS else f" \\boxed{{{token - ANSWER_TOKENS}}}" for token in tokens
+    )
 
 
 def success_rate(text):
@@ -86,7 +88,9 @@ class Scripted(TokenEngine):
                     self.meter.write(f"aborted {began} {time.time()} {used}\n")
                 raise
             if self.desk:
-                self.meter.write(f"tokens {began} {time.time()} {count} {request.problem_id} {request.sample_idx} {at}\n")
+                self.meter.write(
+                    f"tokens {began} {time.time()} {count} {request.problem_id} {request.sample_idx} {at}\n"
+                )
             at += count
             reason = None if at < end else "stop" if at == length else "length"
             yield Chunk(token_ids=[token(n) for n in range(at - count, at)], finish_reason=reason)

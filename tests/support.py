@@ -56,7 +56,9 @@ class Experiment:
         folder = Path(folder)
         self.desk = folder / f"{name}-desk"
         self.desk.mkdir(parents=True)
-        self.problems = [{"id": f"q{n}", "problem": f"Number {n}, p={p:.9f}", "answer": "7"} for n, p in enumerate(rates)]
+        self.problems = [
+            {"id": f"q{n}", "problem": f"Number {n}, p={p:.9f}", "answer": "7"} for n, p in enumerate(rates)
+        ]
         self.runtime = {"desk": str(self.desk)} | runtime
         self.config = {
             "dataset": {"name": "toy", "path": str(write_jsonl(folder / f"{name}.jsonl", self.problems))},
@@ -78,7 +80,10 @@ class Experiment:
 
     def assert_exact(self, depth=None):
         """Each key is there once, with the text that an uninterrupted run gives, and nothing else is stored."""
-        depth, budget = depth or self.config["decode"]["samples_per_problem"], self.config["decode"]["max_output_tokens"]
+        depth, budget = (
+            depth or self.config["decode"]["samples_per_problem"],
+            self.config["decode"]["max_output_tokens"],
+        )
         found = sorted((row["problem_id"], row["sample_idx"], row["final"]) for row in self.rows())
         wanted = [(p["id"], n, expected_text(p, n, self.runtime, budget)) for p in self.problems for n in range(depth)]
         assert found == sorted(wanted)

@@ -41,7 +41,9 @@ def test_jobs_exit_truthfully_keep_results_and_leak_no_key(tmp_path):
         assert job.returncode != 0
 
         shared = f"output.root={experiment.config['output']['root']}"
-        job = cluster.job("run", "here.yaml", "--run-id", "run", "--set", shared, options=["--working-dir", str(project)])
+        job = cluster.job(
+            "run", "here.yaml", "--run-id", "run", "--set", shared, options=["--working-dir", str(project)]
+        )
         assert "pass@k" in job.communicate()[0]
         assert job.returncode == 0
         experiment.assert_exact()
@@ -51,18 +53,31 @@ def test_jobs_exit_truthfully_keep_results_and_leak_no_key(tmp_path):
 
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
-                self.send_response(401 if self.headers["Authorization"] != f"Bearer {key}" else 400 if b"Number 2" in body else 200)
+                self.send_response(
+                    401 if self.headers["Authorization"] != f"Bearer {key}" else 400 if b"Number 2" in body else 200
+                )
                 self.end_headers()
                 event = {"choices": [{"delta": {"content": "\\boxed{7}"}, "finish_reason": "stop"}]}
-                self.wfile.write(f"bad request from {key}".encode() if b"Number 2" in body else f"data: {json.dumps(event)}\n\n".encode())
+                self.wfile.write(
+                    f"bad request from {key}".encode()
+                    if b"Number 2" in body
+                    else f"data: {json.dumps(event)}\n\n".encode()
+                )
 
             def log_message(self, *_):
                 pass
 
         with ThreadingHTTPServer(("127.0.0.1", 0), Echo) as server:
             threading.Thread(target=server.serve_forever, daemon=True).start()
-            model = {"endpoint": f"http://127.0.0.1:{server.server_port}/v1", "api_model": "m", "api_key_env": "MY_API_KEY"}
-            api = experiment.config | {"model": model, "cluster": {"gpus_per_replica": 1}}  # on the node without the key
+            model = {
+                "endpoint": f"http://127.0.0.1:{server.server_port}/v1",
+                "api_model": "m",
+                "api_key_env": "MY_API_KEY",
+            }
+            api = experiment.config | {
+                "model": model,
+                "cluster": {"gpus_per_replica": 1},
+            }  # on the node without the key
             job = cluster.job("run", write_config(project / "api.yaml", api), "--set", "decode.samples_per_problem=1")
             output = job.communicate()[0]
             server.shutdown()
@@ -70,7 +85,9 @@ def test_jobs_exit_truthfully_keep_results_and_leak_no_key(tmp_path):
         assert "bad request from ***" in output
         assert me.status(project / "runs/api")["samples"] == 2
         token = {"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
-        jobs = urllib.request.urlopen(urllib.request.Request(f"http://127.0.0.1:{cluster.dashboard_port}/api/jobs/", headers=token)).read()
+        jobs = urllib.request.urlopen(
+            urllib.request.Request(f"http://127.0.0.1:{cluster.dashboard_port}/api/jobs/", headers=token)
+        ).read()
         files = [path for root in (project, Path(cluster.home)) for path in root.rglob("*") if path.is_file()]
         assert not any(key.encode() in data for data in (output.encode(), jobs, *map(Path.read_bytes, files)))
 
@@ -105,6 +122,10 @@ def test_a_full_disk_stops_cleanly(tmp_path):
     experiment.assert_exact()
 
 
-@pytest.mark.parametrize(("s3", "kinds"), [(False, ("node", "zombie", "storage", "head")), (True, ("actor", "drain", "driver"))], ids=["local", "s3"])
+@pytest.mark.parametrize(
+    ("s3", "kinds"),
+    [(False, ("node", "zombie", "storage", "head")), (True, ("actor", "drain", "driver"))],
+    ids=["local", "s3"],
+)
 def test_chaos(s3, kinds):
     assert chaos(len(kinds), s3, kinds=kinds)["faults"] == dict.fromkeys(kinds, 1)

@@ -35,7 +35,10 @@ def test_the_allowance_follows_the_graded_prefix_and_is_exceeded_only_to_fill_a_
 
 @given(st.integers(0, 10**6), st.sampled_from([None, 2, 5]), st.integers(1, 9))
 def test_under_any_losses_each_needed_key_is_committed_once(seed, r, band):
-    chance, truth = random.Random(seed), np.random.default_rng(seed).random((4, 20)) < np.array([[1], [0.7], [0.2], [0]])
+    chance, truth = (
+        random.Random(seed),
+        np.random.default_rng(seed).random((4, 20)) < np.array([[1], [0.7], [0.2], [0]]),
+    )
     work, running, finished, committed = Assignments(fresh(4, 20, band, r)), [[], []], [[], []], []
     while not work.settled:
         replica, action = chance.randrange(2), chance.random()

@@ -31,7 +31,10 @@ class Letters(TokenEngine):
 
     async def stream(self, request):
         for at in range(len(request.prefix), len(self.tokens), self.chunk):
-            yield Chunk(token_ids=self.tokens[at : at + self.chunk], finish_reason="stop" if at + self.chunk >= len(self.tokens) else None)
+            yield Chunk(
+                token_ids=self.tokens[at : at + self.chunk],
+                finish_reason="stop" if at + self.chunk >= len(self.tokens) else None,
+            )
 
 
 async def sample(engine, prefix=(), least=0, prompt=CHAT, index=0, **decode):
@@ -100,11 +103,19 @@ def test_429_500_garbage_stalls_and_cut_streams_are_retried_but_a_long_reply_is_
             return await reply(request, event(content="fine"), event("stop"))
         if seed < 2:
             return web.Response(status=(429, 500)[seed], headers={"Retry-After": "0.7"} if seed == 0 else {})
-        streams = [(b"data: {oops\n\n",), (b"<html>",), (b"data: [1]\n\n",), (event(content="half"),), (event("abort"),)]
+        streams = [
+            (b"data: {oops\n\n",),
+            (b"<html>",),
+            (b"data: [1]\n\n",),
+            (event(content="half"),),
+            (event("abort"),),
+        ]
         streams += [(event(content="stalls"), event("stop")), (*[event(content="x")] * 12, event("stop"))]
         return await reply(request, *streams[seed - 2], pause={7: 5, 8: 0.15}.get(seed, 0))
 
-    samples = against(handler, lambda engine: asyncio.gather(*(sample(engine, index=n) for n in range(9))), timeout_seconds=1)
+    samples = against(
+        handler, lambda engine: asyncio.gather(*(sample(engine, index=n) for n in range(9))), timeout_seconds=1
+    )
     assert [s.final for s in samples] == ["fine"] * 8 + ["x" * 12]
     first, second = (at for seed, at in times if seed == 0)
     assert second - first >= 0.7
@@ -156,10 +167,14 @@ def test_hundreds_of_requests_are_in_flight_unless_capped():
 
 def test_local_weights_are_known_by_every_tensor_and_not_by_their_place(tmp_path):
     def checkpoint(name, last=b"\0", cut=0):
-        header = json.dumps({n: {"dtype": "U8", "shape": [9000], "data_offsets": [at, at + 9000]} for n, at in (("a", 0), ("b", 9000))})
+        header = json.dumps(
+            {n: {"dtype": "U8", "shape": [9000], "data_offsets": [at, at + 9000]} for n, at in (("a", 0), ("b", 9000))}
+        )
         (folder := tmp_path / name).mkdir()
         (folder / "config.json").write_text("{}")
-        (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(header)) + header.encode() + bytes(17_999 - cut) + last)
+        (folder / "model.safetensors").write_bytes(
+            struct.pack("<Q", len(header)) + header.encode() + bytes(17_999 - cut) + last
+        )
         return weights.identity(weights.pin(Model(path=name), {}))
 
     assert checkpoint("one") == checkpoint("moved") != checkpoint("trained", b"\1")

@@ -28,7 +28,11 @@ def boxed(answer, gold, **options):
 def documented(heading):
     """The rows of a table in the grading manual: a rule, a gold, an accepted answer and a rejected one."""
     section = (CHECKOUT / "docs/grading.md").read_text().split(f"### {heading}\n")[1].split("\n#")[0]
-    rows = [[cell.strip().strip("`") for cell in line.split(" | ")] for line in section.splitlines() if line.startswith("| ")]
+    rows = [
+        [cell.strip().strip("`") for cell in line.split(" | ")]
+        for line in section.splitlines()
+        if line.startswith("| ")
+    ]
     return [(row[0].removeprefix("| "), *row[-3:-1], row[-1].removesuffix("` |")) for row in rows[1:]]
 
 
@@ -61,7 +65,15 @@ def test_reasoning_and_final_text_make_up_the_response(text, opened):
 
 @pytest.mark.parametrize(
     ("text", "box"),
-    [(r"\boxed{1} \boxed {2} \boxed{3", "2"), (r"\boxed{\boxed{1}+2}", "1"), (r"\boxed{\{1}", r"\{1"), (r"\boxed{a\\}", r"a\\"), (r"\boxed{}", ""), (r"\boxed 3", None), ("\\boxed{" * 50_000, None)],
+    [
+        (r"\boxed{1} \boxed {2} \boxed{3", "2"),
+        (r"\boxed{\boxed{1}+2}", "1"),
+        (r"\boxed{\{1}", r"\{1"),
+        (r"\boxed{a\\}", r"a\\"),
+        (r"\boxed{}", ""),
+        (r"\boxed 3", None),
+        ("\\boxed{" * 50_000, None),
+    ],
     ids=range(7),
 )
 def test_last_box(text, box):
@@ -77,7 +89,29 @@ def test_exact_values_compare_exactly(value, factor, digits):
     assert not boxed(latex(value + Fraction(1, 10**digits)), latex(value))
 
 
-PIECES = st.sampled_from(r"1 20 0.5 x y + - / , = ( ) ^2 \pi \frac{1}{2} \sqrt{3} \% \text{m} <".split())
+PIECES = st.sampled_from(
+    [
+        r"1",
+        r"20",
+        r"0.5",
+        r"x",
+        r"y",
+        r"+",
+        r"-",
+        r"/",
+        r",",
+        r"=",
+        r"(",
+        r")",
+        r"^2",
+        r"\pi",
+        r"\frac{1}{2}",
+        r"\sqrt{3}",
+        r"\%",
+        r"\text{m}",
+        r"<",
+    ]
+)
 
 
 @given(st.lists(PIECES, min_size=1, max_size=5).map("".join), st.lists(PIECES, max_size=5).map("".join), st.booleans())
@@ -90,7 +124,14 @@ def test_the_fast_reference_parser_agrees_with_plain_math_verify(gold, answer, b
 
 @pytest.mark.parametrize(
     ("answer", "gold", "v1", "v2"),
-    [("0.5", r"\frac{1}{2}", True, False), ("1.0", "1", False, True), (r"2\cdot3", "23", False, True), ("1,2", "12", True, True), (r"x\le 3", "x<3", True, True), (r"\dfrac{1}{2}x/y", r"\frac{1}{2}x/y", False, False)],
+    [
+        ("0.5", r"\frac{1}{2}", True, False),
+        ("1.0", "1", False, True),
+        (r"2\cdot3", "23", False, True),
+        ("1,2", "12", True, True),
+        (r"x\le 3", "x<3", True, True),
+        (r"\dfrac{1}{2}x/y", r"\frac{1}{2}x/y", False, False),
+    ],
 )
 def test_opencompass_quirks(answer, gold, v1, v2):
     assert [bool(boxed(answer, gold, parser=f"opencompass-v{n}")) for n in (1, 2)] == [v1, v2]
@@ -108,7 +149,10 @@ def test_neither_a_paused_nor_a_killed_worker_changes_a_verdict():
         assert grader.ask(parser, [question])[0].status == me.Status.correct
         (child,) = psutil.Process(grader._pool.idle["default"][-1].process.pid).children()
         with ThreadPoolExecutor() as threads:
-            many = [question._replace(candidate=Candidate(f"\\sqrt{{4}} + {n} - {n} + {number} - {number}")) for n in range(600)]
+            many = [
+                question._replace(candidate=Candidate(f"\\sqrt{{4}} + {n} - {n} + {number} - {number}"))
+                for n in range(600)
+            ]
             asking = threads.submit(grader.ask, parser, many, 0.5)
             time.sleep(0.05)
             os.kill(child.pid, number)
@@ -149,6 +193,8 @@ def test_the_reference_parsers_on_real_responses(shared):
 
 @pytest.mark.parametrize(("parser", "accepted"), [("opencompass-math-verify", 492), ("matheval", 500)])
 def test_boxing_math500s_own_answers(shared, parser, accepted):
-    rows = [row | {"response": f"$\\boxed{{{row['answer']}}}$"} for row in read_jsonl(shared / "benchmarks/math500.jsonl")]
+    rows = [
+        row | {"response": f"$\\boxed{{{row['answer']}}}$"} for row in read_jsonl(shared / "benchmarks/math500.jsonl")
+    ]
     me.import_(write_jsonl("own.jsonl", rows), out="own")
     assert me.score(parser=parser)["datasets"]["own"]["strict"]["status_counts"]["correct"] == accepted

@@ -61,7 +61,12 @@ def math_eval_part(index, count=2, **manifest):
         for n, (raw, final, finish) in enumerate(texts)
     ]
     write_jsonl(folder / "raw/m/set/part-00000.jsonl", rows)
-    facts = {"schema_version": 3, "status": "completed", "sample_count": 2, "partition": {"index": index, "count": count}}
+    facts = {
+        "schema_version": 3,
+        "status": "completed",
+        "sample_count": 2,
+        "partition": {"index": index, "count": count},
+    }
     write_jsonl(folder / "manifests/run.json", [facts | manifest])
     return folder
 
@@ -82,7 +87,11 @@ def test_opencompass_splits_and_repeats():
     folder = Path("predictions/model")
     folder.mkdir(parents=True)
     entries = [
-        {"origin_prompt": [{"role": "HUMAN", "prompt": f"q{n % 3}"}], "gold": f"So \\boxed{{{n % 3}}}.", "prediction": f"\\boxed{{{n}}}"}
+        {
+            "origin_prompt": [{"role": "HUMAN", "prompt": f"q{n % 3}"}],
+            "gold": f"So \\boxed{{{n % 3}}}.",
+            "prediction": f"\\boxed{{{n}}}",
+        }
         for n in range(6)
     ]
     for name, part in {"math_0": entries[:4], "math_1": entries[4:], "math_prm_500": entries[:3]}.items():
@@ -91,4 +100,7 @@ def test_opencompass_splits_and_repeats():
         me.import_(folder / "math_0.json", out="run")
     me.import_("predictions", out="run")
     found = me.score(parser="opencompass-v2")["datasets"]
-    assert {name: (d["problems"], d["depth"], d["strict"]["accuracy"]) for name, d in found.items()} == {"math": (3, 2, 0.5), "math_prm_500": (3, 1, 1)}
+    assert {name: (d["problems"], d["depth"], d["strict"]["accuracy"]) for name, d in found.items()} == {
+        "math": (3, 2, 0.5),
+        "math_prm_500": (3, 1, 1),
+    }

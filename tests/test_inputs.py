@@ -48,9 +48,16 @@ def test_files_as_people_save_them(name, content):
 
 
 def test_numbers_solutions_and_mappings():
-    assert load("a.jsonl", '{"problem": "p", "answer": 1.50}\n{"problem": "q", "answer": 1e-5}') == [("0", "p", "1.50"), ("1", "q", "1e-5")]
-    assert load("math.json", json.dumps({"x": {"problem": "p", "solution": "so \\boxed{\\frac12}."}})) == [("0", "p", "\\frac12")]
-    assert load("a.csv", 'task,work\np,"2+2\n#### 4"', columns={"problem": "Task", "answer": "work"}) == [("0", "p", "4")]
+    assert load("a.jsonl", '{"problem": "p", "answer": 1.50}\n{"problem": "q", "answer": 1e-5}') == [
+        ("0", "p", "1.50"),
+        ("1", "q", "1e-5"),
+    ]
+    assert load("math.json", json.dumps({"x": {"problem": "p", "solution": "so \\boxed{\\frac12}."}})) == [
+        ("0", "p", "\\frac12")
+    ]
+    assert load("a.csv", 'task,work\np,"2+2\n#### 4"', columns={"problem": "Task", "answer": "work"}) == [
+        ("0", "p", "4")
+    ]
     pq.write_table(pa.table({"problem": ["p"], "answer": [27.0]}), "b.parquet")
     assert load("a.parquet", Path("b.parquet").read_bytes()) == [("0", "p", "27")]
 
@@ -115,13 +122,30 @@ def test_a_math_eval_config_and_suite_load_unchanged(tmp_path, caplog):
     config = {
         "dataset": {"name": "mine", "path": "data/mine.jsonl", "limit": 3},
         "prompt": "prompts/mine",
-        "model": {"name": "m", "backend": "vllm", "path": "org/m", "input_mode": "chat", "thinking": True, "runtime": runtime},
-        "decode": {"temperature": 0.6, "top_p": 0.95, "seed": 0, "seed_strategy": "disjoint_blocks", "max_output_tokens": 9, "samples_per_problem": 2, "stop": "x"},
+        "model": {
+            "name": "m",
+            "backend": "vllm",
+            "path": "org/m",
+            "input_mode": "chat",
+            "thinking": True,
+            "runtime": runtime,
+        },
+        "decode": {
+            "temperature": 0.6,
+            "top_p": 0.95,
+            "seed": 0,
+            "seed_strategy": "disjoint_blocks",
+            "max_output_tokens": 9,
+            "samples_per_problem": 2,
+            "stop": "x",
+        },
         "output": {"root": "out", "shard_size": 100, "compression": "gzip", "fsync_every": 1},
     }
     (tmp_path / "configs").mkdir()
     write_config("configs/one.yaml", config)
-    suite = write_config("configs/suite.yaml", {"schema_version": 1, "cases": [{"config": "one.yaml", "run_id": "first"}]})
+    suite = write_config(
+        "configs/suite.yaml", {"schema_version": 1, "cases": [{"config": "one.yaml", "run_id": "first"}]}
+    )
     with caplog.at_level("INFO"):
         (named,) = load_configs(suite, {})
     assert (named.run_id, named.config.decode.stop, named.config.dataset[0].limit) == ("first", ["x"], 3)
@@ -144,9 +168,17 @@ def test_examples_come_before_the_problem_in_the_prompts_own_form(tmp_path):
     write_jsonl("train.jsonl", [{"id": n, "problem": f"Q{n}", "solution": f"A{n}"} for n in range(3)])
     settings = {"examples": {"dataset": "train.jsonl", "ids": [2], "containing": ["Q0"]}}
     chat = me.run(path, set=settings | {"prompt": "no-cot"}, dry_run=True)[0].plan["prompt"]
-    assert [line for line in chat.splitlines() if line[0] in "QAN"] == ["Q2", "A2", "Q0", "A0", "Number 0, p=0.900000000"]
+    assert [line for line in chat.splitlines() if line[0] in "QAN"] == [
+        "Q2",
+        "A2",
+        "Q0",
+        "A0",
+        "Number 0, p=0.900000000",
+    ]
     base = me.run(path, set=settings | {"prompt": "completion", "model.input_mode": "completion"}, dry_run=True)[0]
-    assert base.plan["prompt"].startswith("Problem:\nQ2\nSolution:\nA2\n\nProblem:\nQ0\nSolution:\nA0\n\nProblem:\nNumber 0")
+    assert base.plan["prompt"].startswith(
+        "Problem:\nQ2\nSolution:\nA2\n\nProblem:\nQ0\nSolution:\nA0\n\nProblem:\nNumber 0"
+    )
 
 
 def stand_in_hub(repositories):
@@ -158,16 +190,27 @@ def stand_in_hub(repositories):
             files = repositories.get(("/".join(parts[2:4]), parts[5])) if len(parts) > 5 else None
             if files is None:
                 return self.send_error(404)
-            entries = [{"type": "file", "path": n, "size": len(d), "oid": hashlib.sha1(d).hexdigest()} for n, d in files.items()]
+            entries = [
+                {"type": "file", "path": n, "size": len(d), "oid": hashlib.sha1(d).hexdigest()}
+                for n, d in files.items()
+            ]
             info = {"id": "/".join(parts[2:4]), "sha": parts[5], "siblings": [{"rfilename": name} for name in files]}
-            body = files[parts[6]] if parts[4] == "resolve" else json.dumps(entries if parts[4] == "tree" else info).encode()
+            body = (
+                files[parts[6]]
+                if parts[4] == "resolve"
+                else json.dumps(entries if parts[4] == "tree" else info).encode()
+            )
             self.send_response(200)
-            for header in {"Content-Length": len(body), "ETag": hashlib.sha1(body).hexdigest(), "X-Repo-Commit": parts[5]}.items():
+            for header in {
+                "Content-Length": len(body),
+                "ETag": hashlib.sha1(body).hexdigest(),
+                "X-Repo-Commit": parts[5],
+            }.items():
                 self.send_header(*header)
             self.end_headers()
             return self.wfile.write(body if self.command == "GET" else b"")
 
-        do_HEAD = do_GET  # noqa: N815
+        do_HEAD = do_GET
 
         def log_message(self, *_):
             pass
@@ -188,22 +231,44 @@ def test_benchmarks_load_from_a_stand_in_hub_with_the_upstream_rows(shared, tmp_
         pq.write_table(pa.Table.from_pylist(rows), sink)
         folders = {subset: subset for subset in spec.subset} or {"default": "data"}
         files = {f"{folder}/{spec.split}-00000.parquet": sink.getvalue().to_pybytes() for folder in folders.values()}
-        card = [{"config_name": s, "data_files": [{"split": spec.split, "path": f"{f}/{spec.split}-*"}]} for s, f in folders.items()]
-        files |= {"README.md": f"---\n{yaml.safe_dump({'configs': card})}---\n".encode(), "other/extra-00000.parquet": b"junk"}
+        card = [
+            {"config_name": s, "data_files": [{"split": spec.split, "path": f"{f}/{spec.split}-*"}]}
+            for s, f in folders.items()
+        ]
+        files |= {
+            "README.md": f"---\n{yaml.safe_dump({'configs': card})}---\n".encode(),
+            "other/extra-00000.parquet": b"junk",
+        }
         if name in ("math500", "minerva"):  # a card that lists no files
-            files = {"README.md": b"About", "test.jsonl" if name == "math500" else "rows.jsonl": "\n".join(map(json.dumps, rows)).encode()}
+            files = {
+                "README.md": b"About",
+                "test.jsonl" if name == "math500" else "rows.jsonl": "\n".join(map(json.dumps, rows)).encode(),
+            }
         repositories[spec.hub, spec.revision] = files
     server = stand_in_hub(repositories)
-    environment = os.environ | {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "0"}
+    environment = os.environ | {
+        "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+        "HF_HOME": str(tmp_path / "hub"),
+        "HF_HUB_OFFLINE": "0",
+    }
     model = {"backend": "tests.scripted:Replies", "runtime": {"replies": [["", "\\boxed{204}"]]}}
-    path = write_config("all.yaml", {"dataset": list(upstream), "model": model, "decode": {"temperature": 0, "max_output_tokens": 9}})
+    path = write_config(
+        "all.yaml", {"dataset": list(upstream), "model": model, "decode": {"temperature": 0, "max_output_tokens": 9}}
+    )
     result = command("run", path, env=environment)
     server.shutdown()
     server.server_close()
     assert result.returncode == 0, result.stderr
-    golds = {(row["dataset"], row["problem_id"]): row["answer"] for row in read_jsonl(me.export("all", out="rows.jsonl"))}
+    golds = {
+        (row["dataset"], row["problem_id"]): row["answer"] for row in read_jsonl(me.export("all", out="rows.jsonl"))
+    }
     assert len(golds) == 9 * 3 + 7 * 3
-    assert (golds["gsm8k", "0"], golds["aime24", "60"], golds["amc23", "0"], golds["aime25", "1"]) == ("18", "204", "27", "71")
+    assert (golds["gsm8k", "0"], golds["aime24", "60"], golds["amc23", "0"], golds["aime25", "1"]) == (
+        "18",
+        "204",
+        "27",
+        "71",
+    )
     assert (golds["minerva", "0"], golds["olympiadbench", "1606"]) == ("1.6", "2")
     assert golds["math", "0"] == golds["math500", "test/precalculus/807.json"]
     assert command("run", path, "--dry-run", env=environment | {"HF_HUB_OFFLINE": "1"}).returncode == 0

@@ -20,9 +20,16 @@ def calls():
 
 def test_cascade_and_judge_figures_with_one_call_for_each_distinct_answer(embedded_ray):
     answers = {"a": ["1", "uno", "2", "2"], "b": ["uno", "3", "3", "3"], "c": ["4", "4", "4", "5"]}
-    rows = [{"id": id_, "problem": id_, "answer": "1", "response": [f"{n} \\boxed{{{each[n % 4]}}}" for n in range(256)]} for id_, each in answers.items()]
+    rows = [
+        {"id": id_, "problem": id_, "answer": "1", "response": [f"{n} \\boxed{{{each[n % 4]}}}" for n in range(256)]}
+        for id_, each in answers.items()
+    ]
     me.import_(write_jsonl("set.jsonl", rows), out="run")
-    table = [['"submitted_answer": "uno"', "**Correct.**"], ['"submitted_answer": "5"', "Answer: B, CORRECT"], ["", "INCORRECT"]]
+    table = [
+        ['"submitted_answer": "uno"', "**Correct.**"],
+        ['"submitted_answer": "5"', "Answer: B, CORRECT"],
+        ["", "INCORRECT"],
+    ]
     judge = {"model": replies(table)}
 
     found = me.score(parser="cascade", judge=judge, k=[1, 256])["datasets"]["set"]
@@ -39,7 +46,9 @@ def test_cascade_and_judge_figures_with_one_call_for_each_distinct_answer(embedd
     alone = me.score(parser="judge", judge=judge)["datasets"]["set"]["judge"]
     assert calls() == 7
     assert (alone["correct_count"], alone["incorrect_count"], alone["not_attempted_count"]) == (128, 576, 64)
-    assert [alone[name] for name in ("accuracy", "accuracy_given_attempted", "attempted_ratio", "f1")] == pytest.approx([1 / 6, 2 / 11, 11 / 12, 4 / 23])
+    assert [alone[name] for name in ("accuracy", "accuracy_given_attempted", "attempted_ratio", "f1")] == pytest.approx(
+        [1 / 6, 2 / 11, 11 / 12, 4 / 23]
+    )
     both = me.score(parser="cascade", judge=judge | {"parallel": True})["datasets"]["set"]["judge"]["cascade_stats"]
     assert (both["llm_evaluated"], both["final_correct"], calls()) == (768, 192, 7)
     me.score(parser="judge", judge=judge | {"decode": {"temperature": 0, "max_output_tokens": 7}})
@@ -59,11 +68,30 @@ def test_tool_figures(embedded_ray, bubblewrap):
     def code(source):
         return f"```python\n{source}\n```"
 
-    firsts = ["\\boxed{42}", code("print(6 * 7)"), code("def solution():\n    return 42.0"), code("41"), code("1 / 0"), "\\boxed{1}", code("print('again')")]
-    table = [["output\n42\n", "\\boxed{42}"], ["output\nagain", code("print('again')")], ["```output", "\\boxed{0}"], ["", firsts]]
+    firsts = [
+        "\\boxed{42}",
+        code("print(6 * 7)"),
+        code("def solution():\n    return 42.0"),
+        code("41"),
+        code("1 / 0"),
+        "\\boxed{1}",
+        code("print('again')"),
+    ]
+    table = [
+        ["output\n42\n", "\\boxed{42}"],
+        ["output\nagain", code("print('again')")],
+        ["```output", "\\boxed{0}"],
+        ["", firsts],
+    ]
     write_jsonl("set.jsonl", [{"problem": "q", "answer": "42"}])
     decode = {"temperature": 0, "max_output_tokens": 99, "samples_per_problem": 7}
-    config = {"dataset": "set.jsonl", "prompt": "tool-chat", "model": replies(table), "decode": decode, "tools": {"max_turns": 3}}
+    config = {
+        "dataset": "set.jsonl",
+        "prompt": "tool-chat",
+        "model": replies(table),
+        "decode": decode,
+        "tools": {"max_turns": 3},
+    }
     (outcome,) = me.run(config, run_id="run")
     # One is right without code and one with it. Four are wrong with code: three ran cleanly, and one of those gave 42.
     expected = {"follow_acc": 2 / 7, "reasoning_acc": 3 / 7, "code_acc": 4 / 5, "action_pct": 5 / 7}
@@ -78,13 +106,21 @@ def test_waiting_on_a_tool_frees_the_slot(embedded_ray, bubblewrap):
     write_jsonl("set.jsonl", [{"id": name, "problem": name, "answer": "1"} for name in ("slow", "quick")])
     model = replies(table)
     model["runtime"]["max_num_seqs"] = 1
-    me.run({"dataset": "set.jsonl", "model": model, "decode": {"temperature": 0, "max_output_tokens": 99}, "tools": {}}, run_id="run")
+    me.run(
+        {"dataset": "set.jsonl", "model": model, "decode": {"temperature": 0, "max_output_tokens": 99}, "tools": {}},
+        run_id="run",
+    )
     assert Path("calls").read_text().split() == ["slow", "quick", "slow"]
 
 
 def test_without_a_sandbox_a_tool_run_is_refused(monkeypatch):
     monkeypatch.setenv("PATH", "")
-    config = {"dataset": "starter", "model": replies([]), "decode": {"temperature": 0, "max_output_tokens": 9}, "tools": {}}
+    config = {
+        "dataset": "starter",
+        "model": replies([]),
+        "decode": {"temperature": 0, "max_output_tokens": 9},
+        "tools": {},
+    }
     with pytest.raises(me.InputError, match="apt-get install bubblewrap"):
         me.run(config, run_id="run")
 
@@ -102,7 +138,10 @@ def test_the_sandbox_has_sympy_but_no_files_environment_or_network(bubblewrap, t
     assert run_code("import os\n'MY_KEY' in os.environ").output == "False"
     assert run_code("open('/note', 'w')").error
     with socket.create_server(("127.0.0.1", 0)) as server:
-        assert "ConnectionRefusedError" in run_code(f"import socket\nsocket.create_connection({server.getsockname()})").output
+        assert (
+            "ConnectionRefusedError"
+            in run_code(f"import socket\nsocket.create_connection({server.getsockname()})").output
+        )
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,11 @@ def make(name, answers, **more):
     """Each problem's samples as a string of one-character answers; the gold is 1, and `-` is cut off unboxed."""
     rows = [
         {"id": f"p{n}", "problem": f"Problem {n}", "answer": "1", "level": n % 2, "output_tokens": 10 * (at + 1)}
-        | ({"response": "maybe 1", "finish_reason": "length"} if a == "-" else {"response": f"{HOSTILE} {at} \\boxed{{{a}}}", "finish_reason": "stop"})
+        | (
+            {"response": "maybe 1", "finish_reason": "length"}
+            if a == "-"
+            else {"response": f"{HOSTILE} {at} \\boxed{{{a}}}", "finish_reason": "stop"}
+        )
         | more
         for n, samples in enumerate(answers)
         for at, a in enumerate(samples)
@@ -30,13 +34,17 @@ def make(name, answers, **more):
 def test_every_figure_of_a_score():
     found = me.score(make("a", ["1122", "23-1"]), by=["Level"])["datasets"]["set"]
     strict = found["strict"]
-    assert [figure["value"] for figure in strict["pass_at_k"].values()] == pytest.approx([3 / 8, (5 / 6 + 1 / 2) / 2, 1])
+    assert [figure["value"] for figure in strict["pass_at_k"].values()] == pytest.approx(
+        [3 / 8, (5 / 6 + 1 / 2) / 2, 1]
+    )
     assert strict["avg_at_k"] == {"1": 0.5, "2": 0.5, "4": 3 / 8}
     assert strict["maj_at_k"]["4"]["value"] == pytest.approx((1 / 2 + 1 / 3) / 2)
     assert strict["g_pass_at_k"]["2"]["1.0"]["value"] == strict["mg_pass_at_k"]["2"]["value"] == pytest.approx(1 / 12)
     assert strict["if_truncated_were_correct"]["accuracy"] == found["soft"]["accuracy"] == 0.5
     assert (found["truncation_rate"], found["mean_output_tokens"], found["soft_recovery_count"]) == (1 / 8, 25, 1)
-    assert {"strict_status": "no_candidate", "soft_status": "correct", "truncated": True, "count": 1} in found["interaction_counts"]
+    assert {"strict_status": "no_candidate", "soft_status": "correct", "truncated": True, "count": 1} in found[
+        "interaction_counts"
+    ]
     assert [group["accuracy"]["value"] for group in found["by"]["Level"].values()] == [0.5, 0.25]
 
 
@@ -55,13 +63,22 @@ def test_nothing_is_graded_twice_until_the_parser_changes(monkeypatch):
 
 
 def test_compare_gives_the_paired_curve_its_crossing_and_the_sets():
-    base, target = make("base", ["1222", "2221", "2122", "2222"]), make("target", ["111111", "222222", "222222", "111111"])
+    base, target = (
+        make("base", ["1222", "2221", "2122", "2222"]),
+        make("target", ["111111", "222222", "222222", "111111"]),
+    )
     found = me.compare(base, target, teacher=make("teacher", ["2222"] * 3 + ["1111"]))
     data = found["datasets"]["set"]
     assert [f["difference"]["value"] for f in data["pass_at_k"].values()] == pytest.approx([5 / 16, 1 / 8, -1 / 4])
     assert data["crossings"] == [{"k": 3, "leader": "base"}]
     ids = {name: members["problem_ids"] for name, members in data["sets"]["2"].items() if isinstance(members, dict)}
-    assert ids == {"overlap": ["p0"], "acquisition": ["p3"], "forgetting": ["p2"], "teacher_supported_acquisition": ["p3"], "undetermined": []}
+    assert ids == {
+        "overlap": ["p0"],
+        "acquisition": ["p3"],
+        "forgetting": ["p2"],
+        "teacher_supported_acquisition": ["p3"],
+        "undetermined": [],
+    }
     assert data["sets"]["2"]["retention"] == 0.5
     assert found["settings_that_differ"]["decode.samples_per_problem"] == [4, 6]
     assert "The curves cross: base leads from k = 3" in command("compare", base, target).stdout
@@ -91,7 +108,13 @@ def test_the_command_prints_results_to_stdout_and_mistakes_without_a_traceback()
     shown = command("show", "a", "--problem", "p0").stdout
     assert "\\x1b[2J [bold]x[/nope]" in shown
     assert "\x1b" not in shown
-    for arguments in (["score", "--limit", "9"], ["score", "b"], ["show", "--problem", "p9"], ["run", "none.yaml"], ["scale", "--replicas", "2"]):
+    for arguments in (
+        ["score", "--limit", "9"],
+        ["score", "b"],
+        ["show", "--problem", "p9"],
+        ["run", "none.yaml"],
+        ["scale", "--replicas", "2"],
+    ):
         refused = command(*arguments)
         assert (refused.returncode, refused.stdout, "Traceback" in refused.stderr) == (2, "", False)
 

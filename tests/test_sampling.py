@@ -18,7 +18,9 @@ pytestmark = pytest.mark.usefixtures("embedded_ray")
 
 
 def generated(experiment):
-    return [(words[3], int(words[4]), int(words[5])) for lines in read_meters(experiment.desk).values() for words in lines]
+    return [
+        (words[3], int(words[4]), int(words[5])) for lines in read_meters(experiment.desk).values() for words in lines
+    ]
 
 
 def in_background(experiment, **settings):
@@ -153,7 +155,9 @@ def test_a_damaged_partition_is_named_set_aside_and_regenerated(tmp_path, damage
 
 
 def stops_by_hand(experiment, r, depth):
-    hits = [[n + 1 for n in range(depth) if "{7}" in expected_text(p, n, experiment.runtime)] for p in experiment.problems]
+    hits = [
+        [n + 1 for n in range(depth) if "{7}" in expected_text(p, n, experiment.runtime)] for p in experiment.problems
+    ]
     return [positions[r - 1] if len(positions) >= r else 0 for positions in hits]
 
 

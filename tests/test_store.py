@@ -32,7 +32,9 @@ def bucket():
 
 @pytest.fixture(params=["local", "s3"])
 def folder(request, tmp_path):
-    return Folder(tmp_path / "run" if request.param == "local" else f"{request.getfixturevalue('bucket')}/{tmp_path.name}")
+    return Folder(
+        tmp_path / "run" if request.param == "local" else f"{request.getfixturevalue('bucket')}/{tmp_path.name}"
+    )
 
 
 @pytest.fixture(autouse=True)

@@ -40,11 +40,16 @@ def _cpu(monkeypatch):
 def config(name, dataset="starter", prompt="starter-chat", model=(), runtime=(), cluster=(), **decode):
     section = {"backend": "vllm", "path": TINY_MODEL, "runtime": CPU_VLLM_RUNTIME | dict(runtime)} | dict(model)
     decode = {"temperature": 0.7, "max_output_tokens": 32, "samples_per_problem": 4} | decode
-    return write_config(f"{name}.yaml", {"dataset": dataset, "prompt": prompt, "model": section, "decode": decode, "cluster": dict(cluster)})
+    return write_config(
+        f"{name}.yaml",
+        {"dataset": dataset, "prompt": prompt, "model": section, "decode": decode, "cluster": dict(cluster)},
+    )
 
 
 def rows(name):
-    return sorted(read_jsonl(me.export(name, out=f"{name}-rows.jsonl")), key=lambda row: (row["problem_id"], row["sample_idx"]))
+    return sorted(
+        read_jsonl(me.export(name, out=f"{name}-rows.jsonl")), key=lambda row: (row["problem_id"], row["sample_idx"])
+    )
 
 
 def succeed(*arguments):
@@ -66,12 +71,16 @@ def padded_checkpoint(folder):
                 tensors[name] = torch.nn.functional.pad(tensor, padding)
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     settings = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(settings | {"num_attention_heads": 12, "num_key_value_heads": 4, "head_dim": 64}))
+    (folder / "config.json").write_text(
+        json.dumps(settings | {"num_attention_heads": 12, "num_key_value_heads": 4, "head_dim": 64})
+    )
     return str(folder)
 
 
 def test_two_replicas_sample_and_stop_early():
-    path = config("two", runtime={"max_num_seqs": 8}, cluster={"min_replicas": 2}, samples_per_problem=32, stop_after_correct=3)
+    path = config(
+        "two", runtime={"max_num_seqs": 8}, cluster={"min_replicas": 2}, samples_per_problem=32, stop_after_correct=3
+    )
     assert "2 replica(s)," in succeed("run", path).stderr
     starter = me.score("two")["datasets"]["starter"]
     curve = starter["strict"]["pass_at_k"]
@@ -84,12 +93,16 @@ def test_tensor_parallel_2_a_killed_replica_and_transformers_all_give_the_same_g
     dataset = str(write_jsonl("essay.jsonl", ESSAY))
     greedy = {"temperature": 0, "samples_per_problem": 1, "min_output_tokens": 160, "max_output_tokens": 160}
     exact = {"dtype": "float32"}
-    driver = start("run", config("killed", dataset, "math-chat", runtime=exact, cluster={"commit_seconds": 1}, **greedy))
+    driver = start(
+        "run", config("killed", dataset, "math-chat", runtime=exact, cluster={"commit_seconds": 1}, **greedy)
+    )
     wait_for(lambda: (ledger := read_ledger(Folder("runs/killed"))) and ledger.checkpoints, 300)
     family = psutil.Process(driver.pid).children(recursive=True)
     (replica,) = [process for process in family if process.name().startswith("ray::Replica")]
     engine = replica.children(recursive=True)
-    listening = {c.laddr.ip for process in (replica, *engine) for c in process.net_connections() if c.status == "LISTEN"}
+    listening = {
+        c.laddr.ip for process in (replica, *engine) for c in process.net_connections() if c.status == "LISTEN"
+    }
     replica.kill()
     errors = driver.communicate()[1]
     assert driver.returncode == 0, errors
@@ -121,13 +134,22 @@ def test_the_openai_backend_against_the_vllm_server(monkeypatch):
     arguments = f"--served-model-name tiny --host 127.0.0.1 --port {port} --enforce-eager --max-model-len 1024"
     arguments += f" --kv-cache-memory-bytes {512 << 20}"
     with open("server.log", "w") as log:
-        launch = [sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", str(folder), *arguments.split()]
+        launch = [
+            sys.executable,
+            "-m",
+            "vllm.entrypoints.openai.api_server",
+            "--model",
+            str(folder),
+            *arguments.split(),
+        ]
         server = subprocess.Popen(launch, stdout=log, stderr=log)
     try:
         wait_for(lambda: listens(port) or server.poll() is not None, 300)
         model = {"backend": "openai", "endpoint": f"http://127.0.0.1:{port}/v1", "api_model": "tiny", "runtime": {}}
         model |= {"api_key_env": "VLLM_API_KEY"}
-        base = config("base", {"name": "starter", "limit": 2}, "four-shot", model | {"input_mode": "completion"}, stop=" ")
+        base = config(
+            "base", {"name": "starter", "limit": 2}, "four-shot", model | {"input_mode": "completion"}, stop=" "
+        )
         succeed("run", config("chat", model=model), base)
     finally:
         kill_tree(server.pid)

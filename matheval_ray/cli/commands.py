@@ -79,7 +79,8 @@ def _print_outcome(outcome: Outcome) -> None:
         )
         terminal.say(f"# The first prompt\n{plan['prompt']}\n")
         terminal.say(
-            f"{plan['problems']:,} problems, {plan['samples']:,} samples, at most {plan['max_output_tokens']:,} output tokens"
+            f"{plan['problems']:,} problems, {plan['samples']:,} samples, at most "
+            f"{plan['max_output_tokens']:,} output tokens"
         )
     elif outcome.score:
         terminal.print_tables(tables.score_tables(outcome.score))
@@ -235,7 +236,8 @@ def import_(
     """
     found = api.import_(*sources, out=out, tolerance=tolerance)
     terminal.say(
-        f"Imported {found['samples']:,} samples of {found['problems']:,} problems, depth {found['depth']}, into {found['run']}"
+        f"Imported {found['samples']:,} samples of {found['problems']:,} problems, depth {found['depth']}, "
+        f"into {found['run']}"
     )
 
 

@@ -87,7 +87,8 @@ def print_problem(shown: dict[str, Any], whole: bool) -> None:
     for sample in shown["samples"]:
         tokens = "" if sample["output_tokens"] is None else f", {sample['output_tokens']} tokens"
         say(
-            f"--- sample {sample['sample_idx']}: {sample['strict']}, soft {sample['soft']}, finish {sample['finish_reason']}{tokens}"
+            f"--- sample {sample['sample_idx']}: "
+            f"{sample['strict']}, soft {sample['soft']}, finish {sample['finish_reason']}{tokens}"
         )
         cut = not whole and len(sample["response"]) > EXCERPT_CHARS
         say(

@@ -69,7 +69,9 @@ class CheckpointEngine(TokenEngine):
         return str(self.tokenizer.decode(printed, skip_special_tokens=False, clean_up_tokenization_spaces=False))
 
     def tokenize(self, prompt: Prompt) -> Prompt:
-        """A chat template brings its own special tokens; a completion gets the tokenizer's, unless it starts with them."""
+        """A chat template brings its own special tokens; a completion gets the tokenizer's, unless
+        it starts with them.
+        """
         text = prompt.text
         if prompt.messages:
             if not self.tokenizer.chat_template:

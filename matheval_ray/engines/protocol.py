@@ -43,7 +43,9 @@ class Engine(ABC):
 
     default_slots: ClassVar[int] = 64
     local_weights: ClassVar[bool] = False
-    """Whether `model.path` is a Hugging Face checkpoint, which is then pinned and fingerprinted, and prompts tokenised."""
+    """Whether `model.path` is a Hugging Face checkpoint, which is then pinned and fingerprinted,
+    and prompts tokenised.
+    """
     watched: ClassVar[bool] = True
     """Whether `cluster.stall_seconds` without output means that the engine has hung."""
     speed_options: ClassVar[frozenset[str]] = frozenset()
@@ -88,7 +90,9 @@ class TokenEngine(Engine):
     def detokenize(self, token_ids: Sequence[int]) -> str: ...
 
     def _find_stop(self, tokens: list[int], checked: int, stops: list[str]) -> tuple[int, str, str] | None:
-        """The first token after `checked` that completes a stop string: its position, the text before, and the string."""
+        """The first token after `checked` that completes a stop string: its position, the text
+        before, and the string.
+        """
         reach = max(len(stop.encode()) for stop in stops) + 2
         tail = self.detokenize(tokens[max(0, checked - reach) :])
         if not any(stop in tail for stop in stops):

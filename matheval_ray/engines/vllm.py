@@ -31,7 +31,22 @@ class VllmEngine(CheckpointEngine):
     default_slots = 256
     packages = ("vllm", "transformers")
     speed_options = frozenset(
-        ["async_scheduling", "block_size", "compilation_config", "cpu_offload_gb", "disable_custom_all_reduce", "enable_chunked_prefill", "enable_expert_parallel", "enable_prefix_caching", "enforce_eager", "gdn_prefill_backend", "gpu_memory_utilization", "kv_cache_memory_bytes", "load_format", "max_num_batched_tokens"]
+        [
+            "async_scheduling",
+            "block_size",
+            "compilation_config",
+            "cpu_offload_gb",
+            "disable_custom_all_reduce",
+            "enable_chunked_prefill",
+            "enable_expert_parallel",
+            "enable_prefix_caching",
+            "enforce_eager",
+            "gdn_prefill_backend",
+            "gpu_memory_utilization",
+            "kv_cache_memory_bytes",
+            "load_format",
+            "max_num_batched_tokens",
+        ]
     )
 
     def __init__(self, model: Model) -> None:

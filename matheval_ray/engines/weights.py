@@ -46,7 +46,9 @@ def tokenizer_folder(model: Model) -> Path:
 
 
 def pin(model: Model, earlier: dict[str, Any]) -> Model:
-    """Make local paths absolute, and fix Hub names to a commit: the one in `earlier`, the run's stored model section."""
+    """Make local paths absolute, and fix Hub names to a commit: the one in `earlier`, the run's
+    stored model section.
+    """
     if not model.path:
         raise InputError("model.path is missing. Give a checkpoint folder or a Hub name.")
     update: dict[str, str] = {}

@@ -1,4 +1,6 @@
-"""Math-Verify, with the same results in less time. Importing this replaces two of its internals, so only the worker does.
+"""Math-Verify, with the same results in less time.
+
+Importing this replaces two of its internals, so only the worker does.
 
 - ANTLR parses each sequence of token types once, in its fast mode where that suffices.
 - Extraction skips patterns whose anchor word is absent from the text.

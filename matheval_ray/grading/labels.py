@@ -15,7 +15,9 @@ _LEAD_IN = re.compile(
 )
 _CONDITION = re.compile(r",? ?\\text\{,? ?(?:for|where)\b")
 _UNIT_PIECE = r"(?:\\text\{(?:[^{}\d]|\^\{?-?\d\}?|\{[^{}]*\})*\}|\\mu|\\Omega|\\AA)(?: ?\^ ?(?:\{ ?-?\d ?\}|\d))?"
-_TEXT_UNIT = re.compile(rf"(?<![_^])(?:{_UNIT_PIECE}(?:[ /()]|\\cdot)*|\\frac\{{{_UNIT_PIECE}\}}\{{{_UNIT_PIECE}\}} ?)+$")
+_TEXT_UNIT = re.compile(
+    rf"(?<![_^])(?:{_UNIT_PIECE}(?:[ /()]|\\cdot)*|\\frac\{{{_UNIT_PIECE}\}}\{{{_UNIT_PIECE}\}} ?)+$"
+)
 _BARE_UNIT = re.compile(r"(?<=[\d})]) ((?:[a-zA-Z]+(?:\^\{?-?\d\}?)?(?:[ /]|$))+)$")
 _UNIT_LETTERS = set("msghlLNJWVAKCFT")
 _KNOWN = {

@@ -53,7 +53,9 @@ def _unwrap(commands: str) -> Callable[[str], str]:
 
 
 def _brace_arguments(text: str) -> str:
-    for command in reversed(list(re.finditer(r"\\(frac|binom|(?:d?dot|hat|bar|vec)(?![a-zA-Z])|sqrt\s*(?:\[[^]]*\])?)", text))):
+    for command in reversed(
+        list(re.finditer(r"\\(frac|binom|(?:d?dot|hat|bar|vec)(?![a-zA-Z])|sqrt\s*(?:\[[^]]*\])?)", text))
+    ):
         at = command.end()
         for _ in range(2 if command[1] in ("frac", "binom") else 1):
             if not (argument := _ARGUMENT.match(text, at)):
@@ -151,7 +153,10 @@ RULES = (
             _sub(r"\\var(phi|epsilon|theta)", r"\\\1"),
             _sub(r"\^ ?(?:\{ ?\\circ ?\}|\\circ)|\\degree", r"^\\circ "),
             _sub(r"\^ ?(?:\{(?: ?\\prime ?)+\}|\\prime)", lambda m: "'" * m[0].count("prime")),
-            _sub(r"(?:\\text\{|\\)(sech|csch|coth)\}? ?(\([^()]*\)|\w)", lambda m: f"\\frac{{1}}{{\\{_RECIPROCALS[m[1]]} {m[2]}}}"),
+            _sub(
+                r"(?:\\text\{|\\)(sech|csch|coth)\}? ?(\([^()]*\)|\w)",
+                lambda m: f"\\frac{{1}}{{\\{_RECIPROCALS[m[1]]} {m[2]}}}",
+            ),
             _sub(r"\\?%|\\text\{ ?(?:percent|\\?%) ?\}|(?<=\d) percent$", r"\\%"),
         ),
     ),

@@ -55,7 +55,9 @@ class Parser:
     """Raise it with any change that can alter a verdict: stored verdicts are then graded again."""
     extract: Callable[[str], Candidate] = _boxed
     whole_is_strict: bool = False
-    """Otherwise a response without an extracted answer is `no_candidate`, and its whole text gives only the soft verdict."""
+    """Otherwise a response without an extracted answer is `no_candidate`, and its whole text gives
+    only the soft verdict.
+    """
 
     @property
     def revision(self) -> str:

@@ -26,7 +26,8 @@ _GREEK = (
 )
 _GROUP = r"\{(?:[^{}]|\{[^{}]*\})*\}"
 VARIABLE = (
-    rf"(?:\\angle(?: ?[A-Z](?:_\{{?\d\}}?)?)+|\\(?:d?dot|hat|bar|vec|tilde|overline) ?{_GROUP}|\\(?:{_GREEK})(?![a-zA-Z])|\\text\{{ ?[a-zA-Z] ?\}}|[a-zA-Z])"
+    rf"(?:\\angle(?: ?[A-Z](?:_\{{?\d\}}?)?)+|\\(?:d?dot|hat|bar|vec|tilde|overline) ?{_GROUP}"
+    rf"|\\(?:{_GREEK})(?![a-zA-Z])|\\text\{{ ?[a-zA-Z] ?\}}|[a-zA-Z])"
     rf"(?: ?_ ?(?:\\text{_GROUP}|{_GROUP}|\\[a-zA-Z]+|\d+|[a-zA-Z]))?'*(?:\((?:0|[a-zA-Z])\))?"
 )
 _TOKEN = re.compile(
@@ -88,7 +89,9 @@ def _evaluate(node: Any, values: dict[str, Any]) -> Any:
 
 
 def _expression(text: str) -> tuple[Any, float]:
-    """Numbers and variables go through the LaTeX parser as placeholders, so that it can't round, fold or misread them."""
+    """Numbers and variables go through the LaTeX parser as placeholders, so that it can't round,
+    fold or misread them.
+    """
     bare = re.sub(r"\\[a-zA-Z]+", " ", re.sub(rf"_ ?(\\text)?{_GROUP}", "", text))
     if any(is_word(letters) and len(letters) > 3 for letters in re.findall("[a-zA-Z]+", bare)):
         raise ValueError("words inside a formula")
@@ -118,8 +121,14 @@ def _expression(text: str) -> tuple[Any, float]:
     value = _evaluate(_parse_shape(shape), values).doit()
     if value.has(_HUGE):  # powers of one prime may have cancelled
         primes = {atom: atom.args[0] for atom in value.atoms(_HUGE) if len(atom.args) == 1}
-        small = {p: primes[p.base] ** p.exp for p in value.atoms(sympy.Pow) if p.base in primes and not _too_large(sympy.Pow, [primes[p.base], p.exp])}
-        value = value.xreplace(small | {p: p for p in value.atoms(sympy.Pow) if p.base in primes and p not in small} | primes)
+        small = {
+            p: primes[p.base] ** p.exp
+            for p in value.atoms(sympy.Pow)
+            if p.base in primes and not _too_large(sympy.Pow, [primes[p.base], p.exp])
+        }
+        value = value.xreplace(
+            small | {p: p for p in value.atoms(sympy.Pow) if p.base in primes and p not in small} | primes
+        )
     if not isinstance(value, sympy.Expr) or value.has(sympy.nan, sympy.zoo):
         raise ValueError("not a value")
     return value, slack

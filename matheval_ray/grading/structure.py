@@ -33,7 +33,9 @@ class Clock:
 
 @dataclass(frozen=True)
 class Group:
-    """`kind` is a pair of brackets such as `(]` or `{}`, or one of `,`, `or`, `:`, `cup`, `minus`, `matrix`, `integers`."""
+    """`kind` is a pair of brackets such as `(]` or `{}`, or one of `,`, `or`, `:`, `cup`, `minus`,
+    `matrix`, `integers`.
+    """
 
     kind: str
     items: tuple["Answer", ...]
@@ -113,7 +115,11 @@ def _signed(text: str) -> list[str]:
 def _spelled_out(pieces: list[str]) -> list[str]:
     """`2, 4, ..., 10` in full, where the terms shown leave no doubt that the step is constant."""
     terms = [int(piece) for piece in pieces if re.fullmatch(r"-?\d{1,9}", piece)]
-    if pieces.count("\\ldots") != 1 or len(terms) != len(pieces) - 1 or not 2 <= (at := pieces.index("\\ldots")) < len(terms):
+    if (
+        pieces.count("\\ldots") != 1
+        or len(terms) != len(pieces) - 1
+        or not 2 <= (at := pieces.index("\\ldots")) < len(terms)
+    ):
         return pieces
     whole = range(terms[0], terms[-1] + 1, max(1, terms[1] - terms[0]))
     fits = len(terms) <= len(whole) <= MAX_TERMS and [*whole[:at], *whole[at - len(terms) :]] == terms

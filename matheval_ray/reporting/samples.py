@@ -29,7 +29,8 @@ def find_problem(run: Run, name: str) -> int:
         )
     if len(rows) > 1:
         raise InputError(
-            f"Several datasets have a problem '{name}'. Choose {listed(f'{run.problems[r].dataset}:{name}' for r in rows)}."
+            f"Several datasets have a problem '{name}'. "
+            f"Choose {listed(f'{run.problems[r].dataset}:{name}' for r in rows)}."
         )
     return rows[0]
 

@@ -46,7 +46,10 @@ def percent(rate: float | None, sign: str = "") -> str:
 
 def value(figure: dict[str, Any], sign: str = "") -> str:
     if figure["value"] is None:
-        return f"{percent(figure['lower_bound'], sign)} to {percent(figure['upper_bound'], sign)} ({figure['undetermined']}?)"
+        return (
+            f"{percent(figure['lower_bound'], sign)} to {percent(figure['upper_bound'], sign)} "
+            f"({figure['undetermined']}?)"
+        )
     return percent(figure["value"], sign)
 
 
@@ -85,7 +88,10 @@ def _notes(score: dict[str, Any], dataset: dict[str, Any]) -> Iterator[str]:
         yield f"Stopping after {stopping['after_correct']} correct saved {stopping['samples_saved']:,} samples{tokens}."
     elif score["sampled"] and _saving(dataset["stopping_would_save"]) >= WORTH_STOPPING:
         stopping = dataset["stopping_would_save"]
-        yield f"decode.stop_after_correct: {stopping['after_correct']} would have needed {_saving(stopping):.1f}x fewer tokens."
+        yield (
+            "decode.stop_after_correct: "
+            f"{stopping['after_correct']} would have needed {_saving(stopping):.1f}x fewer tokens."
+        )
     if tools := dataset.get("tools"):
         yield ", ".join(f"{name} {percent(rate)}%" for name, rate in tools.items())
     if judge := dataset.get("judge"):
@@ -166,7 +172,10 @@ def comparison_tables(comparison: dict[str, Any]) -> Iterator[Table]:
 
 
 def overview(scores: Sequence[dict[str, Any]]) -> Table:
-    """One row a run. Each dataset has pass@1, pass@k at the largest k that all its runs have, and the truncated share."""
+    """One row a run.
+
+    Each dataset has pass@1, pass@k at the largest k that all its runs have, and the truncated share.
+    """
     columns, rows = ["run"], [[score["run"]] for score in scores]
     for name in dict.fromkeys(name for score in scores for name in score["datasets"]):
         datasets = [score["datasets"].get(name) for score in scores]

@@ -55,7 +55,8 @@ class ActiveRun:
         ledger = read_ledger(folder) or Ledger.empty(len(plan.problems), depth)
         if ledger.done[:, depth:].any():
             raise InputError(
-                f"{folder} already has samples beyond {depth}. Set decode.samples_per_problem to {ledger.target} or more; "
+                f"{folder} already has samples beyond {depth}. "
+                f"Set decode.samples_per_problem to {ledger.target} or more; "
                 f"`matheval score --limit {depth}` scores fewer."
             )
         ledger.resize(depth)
@@ -152,7 +153,8 @@ class ActiveRun:
             names = listed(f"{self.plan.problems[row].id} sample {index}" for row, index in missing)
             self.fail(
                 MathevalError(
-                    f"{len(missing)} samples failed {TRIES} times and are missing: {names}. The same command retries them. "
+                    f"{len(missing)} samples failed {TRIES} times and are missing: {names}. "
+                    "The same command retries them. "
                     f"The last error was:\n{list(missing.values())[-1]}"
                 )
             )

@@ -1,7 +1,8 @@
 """Which replica holds which sample, and what becomes of samples that fail. Like `dispatch`, it is pure.
 
 A sample that raises gets `TRIES` tries. When a replica crashes, any of its samples may be the cause, so those that keep
-meeting crashes are spread ever more thinly, until one crashes alone; only that counts as a try. Losing a node never does.
+meeting crashes are spread ever more thinly, until one crashes alone; only that counts as a try. Losing a node never
+does.
 """
 
 from collections import Counter, defaultdict

@@ -1,8 +1,9 @@
 """What runs next. This is the scheduler's whole policy; it knows nothing of Ray, storage or time.
 
 - Lower bands go first, and within a band one problem's samples go together, so that they share a cached prefix.
-- With a stop rule r, a problem with c correct in its graded prefix of n has at most ceil((r - c)(n + 1)/(c + 1)) further
-  samples out, and no more than a band. When that would leave a slot idle, the sample most likely to be needed goes out.
+- With a stop rule r, a problem with c correct in its graded prefix of n has at most ceil((r - c)(n + 1)/(c + 1))
+  further samples out, and no more than a band. When that would leave a slot idle, the sample most likely to be needed
+  goes out.
 - Nothing goes out beyond the r-th sample known to be correct.
 
 Verdicts arrive before their samples are committed, and are taken back if the replica is lost.
@@ -122,7 +123,10 @@ class Dispatcher:
         return [(number, at) for at in range(problem.end, end) if problem.states[at] == OUT]
 
     def withdraw(self, keys: Iterable[Key], state: int = MISSING) -> None:
-        """Take back samples that were out or uncommitted. With `OUT`, the caller will hand them out itself, or never."""
+        """Take back samples that were out or uncommitted.
+
+        With `OUT`, the caller will hand them out itself, or never.
+        """
         touched = set()
         for number, index in keys:
             problem = self._problems[number]

@@ -135,7 +135,8 @@ class Sampler:
             long := [f"{p.dataset}:{p.id}" for p, n in zip(problems, lengths, strict=True) if n + budget > context]
         ):
             raise InputError(
-                f"The prompt plus decode.max_output_tokens ({budget}) exceeds the context of {context} tokens for {listed(long)}. "
+                f"The prompt plus decode.max_output_tokens ({budget}) exceeds the context of {context} tokens "
+                f"for {listed(long)}. "
                 f"The longest prompt has {max(lengths)} tokens: lower the budget to {max(0, context - max(lengths))}, "
                 "or raise model.runtime.max_context_tokens."
             )

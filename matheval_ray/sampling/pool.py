@@ -95,13 +95,17 @@ class Pool:
             return f"{gpus:g} free GPU(s) on one node; all that the cluster has are taken"
         if not on_cluster():
             raise InputError(
-                f"A replica needs {gpus:g} GPU(s), and this machine has {largest:g}. Lower model.runtime.tensor_parallel_size, "
+                f"A replica needs {gpus:g} GPU(s), and this machine has {largest:g}. "
+                "Lower model.runtime.tensor_parallel_size, "
                 "use model.backend: transformers, or submit the run to a cluster."
             )
         return f"a node with {gpus:g} GPU(s); the largest has {largest:g}, so the autoscaler or you must add one"
 
     async def check_nodes(self, lease: Lease) -> None:
-        """Raise unless every node sees the run. Nodes that die meanwhile are left to the check that each replica makes."""
+        """Raise unless every node sees the run.
+
+        Nodes that die meanwhile are left to the check that each replica makes.
+        """
         others = self.nodes.keys() - {ray.get_runtime_context().get_node_id()}
         probe = ray.remote(num_cpus=0, max_retries=0)(_probe)
         calls = [
@@ -116,7 +120,10 @@ class Pool:
                 raise result
 
     def request(self, gpus: float) -> Member:
-        """A pending placement group is what Ray's autoscaler acts on. A GPU replica takes no CPU, so scoring can't delay it."""
+        """A pending placement group is what Ray's autoscaler acts on.
+
+        A GPU replica takes no CPU, so scoring can't delay it.
+        """
         avoided = self.avoided
         group = ray.util.placement_group(
             [{"GPU": gpus} if gpus else {"CPU": 1}],

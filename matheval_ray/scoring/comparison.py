@@ -24,7 +24,8 @@ def align(base: Run, other: Run) -> Ints:
     )
     if ours.keys() != theirs.keys():
         raise InputError(
-            f"{base.name} and {other.name} have different problems; only one has {listed(sorted(ours.keys() ^ theirs.keys()))}. "
+            f"{base.name} and {other.name} have different problems; "
+            f"only one has {listed(sorted(ours.keys() ^ theirs.keys()))}. "
             "Compare runs of the same datasets."
         )
     # OpenCompass's files hold the prompt, not the problem.
@@ -35,7 +36,8 @@ def align(base: Run, other: Run) -> Ints:
         if reworded or (a.answer, a.tolerance) != (b.answer, b.tolerance):
             part = "text" if reworded else "gold answer or tolerance"
             raise InputError(
-                f"Problem {name} has a different {part} in {base.name} and {other.name}. Compare runs of the same datasets."
+                f"Problem {name} has a different {part} in {base.name} and {other.name}. "
+                "Compare runs of the same datasets."
             )
     return np.array([theirs[name] for name in ours])
 
@@ -95,7 +97,10 @@ def _sets(ids: list[str], sides: list[tuple[Flags, Flags]]) -> dict[str, Any]:
 
 
 def compare_runs(runs: Sequence[Scored], limit: int | None, ks: Sequence[int]) -> dict[str, Any]:
-    """`runs` are the base, the target and perhaps a teacher. Each uses all its samples; k goes up to the least depth."""
+    """`runs` are the base, the target and perhaps a teacher.
+
+    Each uses all its samples; k goes up to the least depth.
+    """
     base, target, *teacher = runs
     places = [align(base.run, scored.run) for scored in runs]
     datasets = {}

@@ -1,6 +1,7 @@
 """The two ends of judging: the distinct cases to put to a judge, and what its replies make of the verdicts.
 
-The replies are the samples of ordinary runs under `judge/<the judge's fingerprint>/`, so they resume and are never redone.
+The replies are the samples of ordinary runs under `judge/<the judge's fingerprint>/`, so they resume and are never
+redone.
 """
 
 import copy

@@ -33,15 +33,13 @@ PAIRS_PER_TASK = 512
 LONG_ANSWER = 2000
 """Longer answers are graded where they are read, and stored cut short."""
 
-Gold = tuple[str, float]
-
 
 class _Slice(NamedTuple):
     """Rows of one block, with each row's gold and its place in the round."""
 
     block: Block
     rows: NDArray[Any]
-    golds: list[Gold]
+    golds: list[Question]
     places: NDArray[Any]
 
 
@@ -70,7 +68,7 @@ def _extract(folder: Folder, parser_id: str, subject: str, soft: bool, task: lis
             if candidate.whole and not text and not parser.whole_is_strict:
                 findings[at] = Finding(Status.no_candidate)
             elif (soft or parser.whole_is_strict) if candidate.whole else long:
-                questions[at] = Question(piece.golds[at][0], piece.golds[at][1], candidate)
+                questions[at] = piece.golds[at]._replace(candidate=candidate)
         distinct = list(dict.fromkeys(questions.values()))
         found = dict(zip(distinct, ask(parser, distinct), strict=True))
         results.append(_Extract(piece.places, answers, findings | {at: found[q] for at, q in questions.items()}))
@@ -86,8 +84,10 @@ class _Grading:
     def __init__(self, verdicts: Verdicts, subject: str, soft: bool, spread: Spread) -> None:
         self.verdicts, self.subject, self.soft, self.spread = verdicts, subject, soft, spread
         self.run, self.parser = verdicts.run, verdicts.parser
-        numbers: dict[Gold, int] = {}
-        self.gold_of = np.array([numbers.setdefault((p.answer, p.tolerance), len(numbers)) for p in self.run.problems])
+        numbers: dict[Question, int] = {}
+        self.gold_of = np.array(
+            [numbers.setdefault(Question(p.answer, p.tolerance, None), len(numbers)) for p in self.run.problems]
+        )
         self.golds = list(numbers)
 
     def _tasks(self, cells: Cells) -> Iterator[list[_Slice]]:
@@ -128,7 +128,7 @@ class _Grading:
         graded = v.strict[cells] != NONE
         statuses[pair_of[graded]], votes[pair_of[graded]] = v.strict[cells][graded], v.vote[cells][graded]
         pairs = [
-            (number, Question(*self.golds[key >> 32], Candidate(v.texts[key & 0xFFFFFFFF])))
+            (number, self.golds[key >> 32]._replace(candidate=Candidate(v.texts[key & 0xFFFFFFFF])))
             for number, key in zip(
                 np.flatnonzero(statuses == NONE).tolist(), keys[statuses == NONE].tolist(), strict=True
             )

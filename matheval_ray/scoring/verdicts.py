@@ -1,4 +1,7 @@
-"""A run's verdicts under one parser, and their cache. A stored verdict counts only for the key and text it was given for."""
+"""A run's verdicts under one parser, and their cache.
+
+A stored verdict counts only for the key and text it was given for.
+"""
 
 import json
 import logging

@@ -12,7 +12,9 @@ CAUTION = 0.75
 
 
 class Estimate(NamedTuple):
-    """`value` is None when stopping left problems undetermined; it then lies between `lower_bound` and `upper_bound`."""
+    """`value` is None when stopping left problems undetermined; it then lies between `lower_bound`
+    and `upper_bound`.
+    """
 
     value: float | None
     low: float

@@ -46,7 +46,8 @@ class _Intake:
             self.texts.append({})
         elif (problem.text, problem.answer) != (self.problems[row].text, self.problems[row].answer):
             raise InputError(
-                f"{found.place}: '{problem.id}' has another problem or answer at {self.places[row]}. Make the ids unique."
+                f"{found.place}: '{problem.id}' has another problem or answer at {self.places[row]}. "
+                "Make the ids unique."
             )
         return row
 

@@ -54,7 +54,10 @@ def read_ledger(folder: Folder) -> Ledger | None:
 
 
 class Journal:
-    """The lease holder's pen. It deletes a file only after logging why, and then finding that it still holds the lease."""
+    """The lease holder's pen.
+
+    It deletes a file only after logging why, and then finding that it still holds the lease.
+    """
 
     def __init__(self, lease: Lease, ledger: Ledger) -> None:
         self.lease, self.folder, self.ledger = lease, lease.folder, ledger

@@ -143,7 +143,10 @@ class Lease:
             time.sleep(POLL_SECONDS)
 
     def check(self) -> None:
-        """Raise if a later driver holds the run. Whatever was logged before a passing check is seen by all later ones."""
+        """Raise if a later driver holds the run.
+
+        Whatever was logged before a passing check is seen by all later ones.
+        """
         files = sorted(self.folder.files("control"))
         later = [file for file in files if file > self.name and not file.startswith(self.name)]
         if any(beat.state != "claiming" for beat in _heartbeats(self.folder, later)):

@@ -88,7 +88,8 @@ def read_runs(folders: Sequence[Path], facts: Facts) -> Iterator[Found]:
         completed = manifest.get("status") == "completed"
         if completed and len(keys) < (manifest.get("sample_count") or 0):
             raise InputError(
-                f"{folder} has {len(keys)} samples, and its manifest says {manifest['sample_count']}. Restore its raw files."
+                f"{folder} has {len(keys)} samples, and its manifest says {manifest['sample_count']}. "
+                "Restore its raw files."
             )
         if expected and depth and len({problem for problem, _ in keys}) < expected // depth:
             raise InputError(f"{folder} has no sample at all for some of its problems. Resume it in math-eval first.")

@@ -41,7 +41,8 @@ def _datasets(paths: Sequence[Path]) -> dict[str, list[Path]]:
         last = max([*files, *beside] if files.get(0) != folder / f"{name}.json" else files)
         if missing := [f"{name}_{n}.json" for n in range(last + 1) if n not in files]:
             raise InputError(
-                f"{listed(missing)} in {folder} must be imported too. Give all of a split task's files, or their folder."
+                f"{listed(missing)} in {folder} must be imported too. "
+                "Give all of a split task's files, or their folder."
             )
     return {name: [files[number] for number in sorted(files)] for name, files in numbered.items()}
 

@@ -40,7 +40,8 @@ def _responses(row: Row) -> list[str]:
     responses = value if isinstance(value, list) else [value]
     if not responses or any(response is None or isinstance(response, dict | list) for response in responses):
         raise InputError(
-            f"{row.place}: '{name}' must be text or a list of texts. Write \"\" for an empty response, or remove a failed one."
+            f"{row.place}: '{name}' must be text or a list of texts. "
+            'Write "" for an empty response, or remove a failed one.'
         )
     return [well_formed(str(response)) for response in responses]
 
