@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from matheval_ray.boxes import gold_in
 from matheval_ray.errors import InputError, MathevalError
 from matheval_ray.records import Outcome, Verdict, digest
 
@@ -54,16 +55,17 @@ def run(
         return None if plan.config.scoring.parser in ("judge", "cascade") else score(str(plan.folder))
 
     def judged(outcome: Outcome) -> Outcome:  # only now, so that the judge finds the GPUs free
+        if outcome.score or outcome.state != "complete":
+            return outcome
+        if any(other.state == "stopped" for other in outcomes):
+            return Outcome(outcome.run, "stopped")
         try:
-            return (
-                outcome
-                if outcome.score or outcome.state != "complete"
-                else Outcome(outcome.run, "complete", score=score(outcome.run))
-            )
+            return Outcome(outcome.run, "complete", score=score(outcome.run))
         except MathevalError as error:
             return Outcome(outcome.run, "failed", str(error))
 
-    return [judged(outcome) for outcome in run_plans(plans, rules_score, progress or ProgressLines())]
+    outcomes = run_plans(plans, rules_score, progress or ProgressLines())
+    return [judged(outcome) for outcome in outcomes]
 
 
 def status(run: RunRef = None) -> dict[str, Any]:
@@ -311,13 +313,21 @@ def init(directory: PathLike = ".") -> Path:
 
 
 def grade(
-    response: str, answer: str | float, *, parser: str = "matheval", tolerance: float = 0.0, strict_only: bool = False
+    response: str,
+    answer: str | float | Sequence[str],
+    *,
+    parser: str = "matheval",
+    tolerance: float = 0.0,
+    strict_only: bool = False,
 ) -> Verdict:
     """Grade one response, from any thread. The result is truthy when it is strictly correct."""
     from matheval_ray.grading.grader import gold_is_readable, grade_one
     from matheval_ray.grading.parsers import get_parser
 
-    chosen, gold = get_parser(parser), str(answer)
+    if not isinstance(response, str) or answer is None:
+        raise InputError("grade takes the response as text, and an answer. A failed request has no grade.")
+    gold = ", ".join(map(str, answer)) if isinstance(answer, list | tuple) else str(answer)
+    chosen, gold = get_parser(parser), gold_in(gold) or gold
     if not gold_is_readable(chosen, gold):
         raise InputError(f"The parser '{chosen.id}' cannot read the answer '{gold[:60]}'. Correct its LaTeX.")
     return grade_one(chosen, response, gold, tolerance, not strict_only)

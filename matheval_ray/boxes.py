@@ -3,6 +3,8 @@ r"""Finding `\boxed{...}` in text, in time linear in the text's length."""
 import re
 
 _OPENING = re.compile(r"\\boxed\s*\{")
+PROSE = re.compile(r"\n|[A-Za-z]{2,}\W+[A-Za-z]{2,}\s+[A-Za-z]{2,}")
+"""What tells a worked solution from a bare answer."""
 _BRACE_OR_ESCAPE = re.compile(r"\\.|[{}]", re.DOTALL)
 
 
@@ -29,3 +31,11 @@ def last_box(text: str) -> str | None:
                 return text[opening.end() : close].strip()
             end = before  # no earlier box can close beyond one that never closes
     return None
+
+
+def gold_in(text: str) -> str | None:
+    """The answer that a worked solution marks: its last box, or what follows a last line's `####`."""
+    _, hashes, tail = text.strip().rpartition("####")
+    if hashes and "\n" not in tail:
+        return tail.strip()
+    return text if text.count("\\boxed") > 1 and not PROSE.search(text.replace("\\boxed", "")) else last_box(text)

@@ -165,6 +165,8 @@ class Cluster(Section):
     def _bounds_agree(self) -> Self:
         if self.max_replicas and self.min_replicas > self.max_replicas:
             raise ValueError("min_replicas must not exceed max_replicas")
+        if (gpus := self.gpus_per_replica or 0) > 1 and gpus % 1:
+            raise ValueError("gpus_per_replica must be a whole number, or a fraction below 1")
         return self
 
 

@@ -17,7 +17,11 @@ class InputError(MathevalError):
 
 
 class StorageError(MathevalError):
-    """Storage kept failing, or is full."""
+    """Storage kept failing."""
+
+
+class StorageFullError(StorageError):
+    """No other node or later try would do better."""
 
 
 class DamagedError(MathevalError):

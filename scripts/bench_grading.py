@@ -105,7 +105,7 @@ def main(problems: Path, corpus: Path | None, seed: int) -> None:
             made = [synthetic(row, depth, seed + number) for number, row in enumerate(rows)]
             distinct = np.mean([len(set(map(last_box, row["response"]))) for row in made]) / depth
             part = random.Random(seed).sample(made, round(share * len(made)))
-            title = f"{len(made)} x {depth} boxed samples, {distinct:.0%} distinct answers, serial loop on {share:.0%} of problems"
+            title = f"{len(made)} x {depth} boxed, {distinct:.0%} distinct, serial loop on {share:.0%} of problems"
             race(title, imported(f"depth{depth}", made), serial_seconds(part) / share)
         longer = imported("longer", (synthetic(row, 1024, seed + number, filler=45) for number, row in enumerate(rows)))
         print(f"  with ten times the text: {timed('score', longer).megabytes:.0f} MB")

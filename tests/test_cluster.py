@@ -44,8 +44,8 @@ def test_jobs_exit_truthfully_keep_results_and_leak_no_key(tmp_path):
         job = cluster.job(
             "run", "here.yaml", "--run-id", "run", "--set", shared, options=["--working-dir", str(project)]
         )
-        assert "pass@k" in job.communicate()[0]
-        assert job.returncode == 0
+        output = job.communicate()[0]
+        assert (job.returncode, "pass@k" in output) == (0, True), output
         experiment.assert_exact()
 
         class Echo(BaseHTTPRequestHandler):

@@ -42,6 +42,51 @@ def test_the_manuals_examples(rule, gold, right, wrong):
     assert not boxed(wrong, gold)
 
 
+@pytest.mark.parametrize(
+    ("gold", "answer", "right"),
+    [
+        ("[1,100]", "(1,100)", False),
+        ("1234", "(1,234)", False),
+        ("100,200", "200, 100", True),
+        ("314", r"100\pi \approx 314", False),
+        (r"100\pi", r"100\pi \approx 314", True),
+        ("0.33", r"\frac13 \approx 0.33", True),
+        ("(3,4)", "x=3, x=4", False),
+        ("(3,4)", "y=4, x=3", True),
+        (r"(2,\infty)", r"2,\infty", False),
+        ("2,-1,5", "a=5,h=2,k=-1", False),
+        ("2,5", "x_1=5, x_2=2", True),
+        ("4", "2x = 4", False),
+        ("7", "a + b = 7", True),
+        ("2", r"2\text{ sevenths}", False),
+        (r"12\text{ cm}^2", r"12\text{ cm}^3", False),
+        (r"12\text{ cm}^2", r"12\text{ square centimeters}", True),
+        (r"60\text{ km/h}", r"60\text{ m/s}", False),
+        (r"30^\circ", r"30\text{ radians}", False),
+        ("18", r"18\text{ more apples}", True),
+        ("2", "10:05", False),
+        ("-1+2e", "2e-1", True),
+        (r"\text{(C)}", r"\text{(C) Plane}", True),
+        (r"\text{(C)}", r"\text{(C) or (D)}", False),
+        ("204", r"\textbf{(204)}", True),
+        ("5", r"5^{\text{th}}", True),
+        ("f(x)=2x", r"f(x)=2x \quad \forall x", True),
+        ("Work.\n#### 18", "18", True),
+        (["18"], "18", True),
+    ],
+)
+def test_near_misses(gold, answer, right):
+    assert bool(boxed(answer, gold)) == right
+
+
+def test_equal_answers_vote_together_and_soft_keeps_a_whole_number():
+    spellings = (r"\frac{\sqrt2}{2}", r"\frac{1}{\sqrt2}", r"x = \sqrt{2}/2 \text{ cm}")
+    assert (
+        len({f.vote for f in grader.ask(PARSERS["matheval"], [Question("7", 0, Candidate(s)) for s in spellings])}) == 1
+    )
+    assert {me.grade(f"The answer is {text}", 5).soft for text in ("5√2", "5 million", "−5")} == {"incorrect"}
+
+
 def test_every_notation_rule_is_documented():
     assert [row[0] for row in documented("Notation")] == [rule.name for rule in RULES]
 

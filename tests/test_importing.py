@@ -32,6 +32,9 @@ def test_ragged_problems_count_their_prefixes_and_gaps_are_reported():
     [
         (row("a", "other", sample_idx=0), "line 2: sample 0 of 'a' was already given"),
         (row("a", "x", answer="2"), "line 2: 'a' has another problem or answer"),
+        (row("b", "x", ground_truth="2"), "could each be the gold"),
+        (row("b", "x", answer="\frac12"), "control character"),
+        (row("b", '["x", "y"]'), "a list written as text"),
         (row("b", None), "line 2: 'response' must be text"),
         (row("b", "x", sample_idx=-1), "whole number"),
         (row("b", "x", sample_idx=10**8), "beyond 65,536"),

@@ -13,6 +13,7 @@ from matheval_ray.scoring.spread import in_this_process
 from matheval_ray.store import folder as folder_module
 from matheval_ray.store import journal as journal_module
 from matheval_ray.store import lease as lease_module
+from matheval_ray.store import upkeep
 from matheval_ray.store.folder import Folder
 from matheval_ray.store.journal import Journal, last_epoch, read_ledger
 from matheval_ray.store.lease import Lease, LeaseLostError
@@ -136,3 +137,11 @@ def test_format_1_still_opens_whole_and_a_newer_format_is_refused(tmp_path):
     (run / "run.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(me.InputError, match="newer matheval"):
         me.score(run)
+
+
+def test_a_node_that_cannot_read_a_partition_does_not_condemn_it(tmp_path):
+    journal = opened(Folder(tmp_path / "run"))
+    commit(journal, 0)
+    journal.lease.release("stopped")
+    with pytest.raises(me.MathevalError, match="from this node"):
+        upkeep._merge(Folder(tmp_path / "unmounted"), "lease", 0, list(journal.ledger.partitions.values()))

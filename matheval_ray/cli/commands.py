@@ -262,6 +262,6 @@ def init(directory: Annotated[str, typer.Argument(help="Where to write config.ya
 def main() -> None:
     try:
         app(prog_name="matheval")
-    except (MathevalError, OSError) as error:
+    except MathevalError as error:
         terminal.warn(f"Error: {error}")
-        sys.exit(error.exit_code if isinstance(error, MathevalError) else 1)
+        sys.exit(error.exit_code)

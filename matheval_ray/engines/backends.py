@@ -1,7 +1,6 @@
 """From `model.backend` to an engine."""
 
 import importlib
-import os
 import shutil
 import sys
 from importlib.util import find_spec
@@ -30,8 +29,8 @@ def build_engine(model: Model) -> Engine:
     if not name:
         hint = nearest(model.backend, [*BUILT_IN, "auto", "package.module:Class"])
         raise InputError(f"model.backend: there is no backend '{model.backend}'. {hint}")
-    if model.backend not in BUILT_IN and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+    if model.backend not in BUILT_IN and "" not in sys.path:
+        sys.path.append("")  # the working directory
     try:
         kind = getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError) as error:

@@ -9,6 +9,8 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
+from jinja2 import TemplateError
+
 from matheval_ray.engines.protocol import Chunk, Request, TokenEngine
 from matheval_ray.engines.weights import fetch, tokenizer_folder
 from matheval_ray.errors import InputError
@@ -79,13 +81,18 @@ class CheckpointEngine(TokenEngine):
                     "The model has no chat template. Set model.input_mode: completion and prompt: completion."
                 )
             switch = {} if self.model.thinking is None else {"enable_thinking": self.model.thinking}
-            text = self.tokenizer.apply_chat_template(
-                [message._asdict() for message in prompt.messages],
-                tokenize=False,
-                add_generation_prompt=True,
-                strftime_now=TEMPLATE_DATE.strftime,
-                **switch,
-            )
+            try:
+                text = self.tokenizer.apply_chat_template(
+                    [message._asdict() for message in prompt.messages],
+                    tokenize=False,
+                    add_generation_prompt=True,
+                    strftime_now=TEMPLATE_DATE.strftime,
+                    **switch,
+                )
+            except TemplateError as error:
+                raise InputError(
+                    f"prompt: the model's chat template rejects it: {error}. Change its messages."
+                ) from None
             if self.model.thinking is False and text.rstrip().endswith(OPEN):
                 raise InputError("model.thinking: this model's template always thinks. Remove the setting.")
         begun = prompt.messages or text.startswith(self.tokenizer.bos_token or "\0")

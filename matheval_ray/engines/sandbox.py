@@ -46,7 +46,7 @@ class Step(NamedTuple):
 
 def _command(tools: Tools) -> list[str]:
     if not (bwrap := shutil.which("bwrap")):
-        raise InputError("tools: the model's code needs a sandbox. On every node, run: sudo apt-get install bubblewrap")
+        raise MathevalError("The model's code needs a sandbox, and bwrap is not installed.")
     command = [bwrap, "--die-with-parent", "--new-session", "--unshare-net", "--unshare-pid", "--unshare-ipc"]
     command += ["--unshare-uts", "--unshare-cgroup-try", "--cap-drop", "ALL"]
     as_root = ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
@@ -120,11 +120,9 @@ async def execute(code: str, tools: Tools) -> Step:
     return Step(code, (text + note).strip(), failed)
 
 
-async def check_sandbox(tools: Tools) -> None:
+async def check_sandbox(tools: Tools, refusal: type[MathevalError] = InputError) -> None:
     try:
         await execute("", tools.model_copy(update={"timeout_seconds": 60}))
-    except InputError:
-        raise
     except MathevalError as error:
-        remedy = "It needs bubblewrap 0.8 or later, and a machine or container that permits namespaces."
-        raise InputError(f"tools: {error}\n{remedy}") from None
+        remedy = "It needs namespaces and bubblewrap 0.8 or later, on every node: sudo apt-get install bubblewrap"
+        raise refusal(f"tools: {error}\n{remedy}") from None

@@ -87,6 +87,8 @@ class VllmEngine(CheckpointEngine):
         options = self.model.runtime.options
         if ours := options.keys() & {"model", "tokenizer", "revision", *self._fixed_arguments()}:
             raise InputError(f"model.runtime.{min(ours)}: matheval sets this itself. Remove it.")
+        if options.get("load_format") == "dummy":
+            raise InputError("model.runtime.load_format: 'dummy' would sample from random weights. Remove it.")
         share = options.get("gpu_memory_utilization", 0.9)
         if not isinstance(share, int | float) or not 0 < share <= 1:
             raise InputError("model.runtime.gpu_memory_utilization must be a number above 0 and at most 1.")

@@ -103,8 +103,11 @@ def _local_weights(folder: Path) -> str:
 
 def identity(model: Model) -> dict[str, str]:
     """Of a pinned model. A local checkpoint keeps its identity when it is moved."""
-    path = str(model.path)
+    path, words = str(model.path), model.tokenizer_path or str(model.path)
+    revision = model.tokenizer_revision if model.tokenizer_path else model.revision
     return {
         "model.weights": _local_weights(fetch(path, None)) if _is_local(path) else f"{path}@{model.revision}",
-        "model.tokenizer": digest(_file_hashes(tokenizer_folder(model), _TOKENIZER_FILES)),
+        "model.tokenizer": digest(_file_hashes(fetch(words, None), _TOKENIZER_FILES))
+        if _is_local(words)
+        else f"{words}@{revision}",
     }

@@ -17,24 +17,34 @@ _UNORDERED = (",", "or", "{}")
 _FLIPPED = {">": "<", "\\ge": "\\le"}
 
 
-def _forms(answer: Answer) -> Sequence[Answer]:
-    """What an equation offers as its result: nothing if its sides contradict each other."""
+def _states_a_result(quantity: Any, result: Answer) -> bool:
+    """`a + b = 5` and `sin x = 1/2` do; `2x = 4`, `x^2 - 4 = 0` and an ellipse are equations still."""
+    if not isinstance(result, Scalar) or quantity.free_symbols <= result.value.free_symbols:
+        return False
+    degree = sympy.total_degree(quantity) if quantity.is_polynomial() else None
+    unsolved = degree == len(quantity.free_symbols) == 1 and not quantity.is_Symbol
+    return not unsolved and not (quantity.is_Add and (result.value == 0 or (result.value == 1 and degree == 2)))
+
+
+def _forms(answer: Answer, gold: Answer) -> Sequence[Answer]:
+    """What an equation offers as its result: nothing if its sides contradict each other.
+
+    In `100π ≈ 314` the answer is 100π. A rounded form counts only against a gold that is a decimal too.
+    """
     if isinstance(answer, Named):
         forms = answer.values
     elif isinstance(answer, Relation) and set(answer.signs) <= {"=", "\\approx"}:
         forms = answer.sides
-        if isinstance(forms[0], Scalar) and forms[0].value.free_symbols:  # such as a + b = 5
-            quantity, result, forms = forms[0].value, forms[-1], forms[1:]
-            if not isinstance(result, Scalar) or quantity.free_symbols <= result.value.free_symbols:
-                return ()
-            if result.value == 0 and quantity.is_Add:  # an equation still to be solved
-                return ()
+        if isinstance(forms[0], Scalar) and forms[0].value.free_symbols:
+            forms = forms[1:] if _states_a_result(forms[0].value, forms[-1]) else ()
     else:
         return ()
     constants = [form for form in forms if isinstance(form, Scalar) and form.value.is_number]
     loose = ROUGHLY * any(not constant.value.is_Integer for constant in constants)
-    consistent = all(same_scalar(constants[0], other, loose) for other in constants[1:])
-    return forms if consistent else ()
+    if not all(same_scalar(constants[0], other, loose) for other in constants[1:]):
+        return ()
+    rounded = [] if isinstance(gold, Scalar) and gold.decimal else constants[1:]
+    return [form for form in forms if not any(form is other for other in rounded)]
 
 
 def _conditions(answer: Answer) -> list[tuple[str, Any]] | None:
@@ -74,7 +84,7 @@ def _minutes(clock: Clock) -> int:
 
 
 def _as_ratio(answer: Answer) -> list[Any] | None:
-    if isinstance(answer, Clock) and not answer.half:
+    if isinstance(answer, Clock) and not answer.half and answer.minute >= 10:
         return [sympy.Integer(answer.hour), sympy.Integer(answer.minute)]
     if isinstance(answer, Group) and answer.kind == ":":
         return regions.values(answer.items)
@@ -125,13 +135,13 @@ class Comparison:
 
     def _relations(self, gold: Answer, candidate: Answer) -> bool:
         if not isinstance(gold, Named | Relation):
-            return any(self.same(gold, form) for form in _forms(candidate))
+            return any(self.same(gold, form) for form in _forms(candidate, gold))
         if not isinstance(candidate, Named | Relation):
             return isinstance(gold, Named) and any(self.same(form, candidate) for form in gold.values)
         if isinstance(gold, Named) and isinstance(candidate, Named):
             candidate = _renamed(candidate, gold)
             if gold.name == candidate.name:
-                return any(self.same(g, c) for g in gold.values for c in _forms(candidate))
+                return any(self.same(g, c) for g in gold.values for c in _forms(candidate, g))
         ours, theirs = _conditions(gold), _conditions(candidate)
         if not ours or not theirs or len(ours) != len(theirs):
             return False
@@ -146,12 +156,17 @@ class Comparison:
         names = [[item.name for item in group.items if isinstance(item, Named)] for group in (gold, candidate)]
         labelled = [len(set(each)) == len(gold.items) for each in names]
         positional = ELLIPSIS in gold.items or (len(set(names[0])) > 1 and not names[1])
+        # `a = 1, b = 2` gives two quantities, but `x_1 = 1, x_2 = 2` only lists roots.
+        quantities = labelled[1] and not names[0] and len({name.split("_")[0] for name in names[1]}) > 1
+        if quantities and gold.kind in (",", "()"):
+            in_order = [item for _, item in sorted(zip(names[1], candidate.items, strict=True))]
+            orders = [in_order] if set(names[1]) <= set("abcdxyz") else [in_order, list(candidate.items)]
+            return any(all(map(self.same, gold.items, order)) for order in orders)
         if (kinds <= set(_UNORDERED) and not positional) or kinds == {"cup"} or all(labelled):
             return self._unordered(gold.items, candidate.items)
-        if (gold.kind, candidate.kind) == ("()", ",") and labelled[1] and set(names[1]) <= set("abcdxyz"):
-            in_order = sorted(zip(names[1], candidate.items, strict=True))  # y = 2, x = 1 is the point (1, 2)
-            candidate = replace(candidate, items=tuple(item for _, item in in_order))
-        comparable = len(kinds) == 1 or kinds <= set(_UNORDERED) or kinds == {"()", ","}
+        ends = regions.values(gold.items) or []
+        is_point = not any(end.is_infinite for end in ends) and (labelled[1] or not names[1])
+        comparable = len(kinds) == 1 or kinds <= set(_UNORDERED) or (kinds == {"()", ","} and is_point)
         comparable |= kinds == {"()", "[]"} and len(gold.items) > 2
         return comparable and all(map(self.same, gold.items, candidate.items))
 

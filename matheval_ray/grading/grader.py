@@ -2,6 +2,7 @@
 
 import atexit
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -14,8 +15,10 @@ from functools import lru_cache
 from multiprocessing import Pipe
 
 from matheval_ray.errors import InputError, MathevalError, listed
-from matheval_ray.grading.parsers import Finding, Parser, Question
+from matheval_ray.grading.parsers import Candidate, Finding, Parser, Question
 from matheval_ray.records import Problem, Status, Verdict
+
+log = logging.getLogger(__name__)
 
 CPU_SECONDS = 5.0
 """For each step of an answer: reading the gold, reading the candidate, and comparing them."""
@@ -136,3 +139,9 @@ def check_golds(parser: Parser, problems: Sequence[Problem], places: Sequence[st
     bad = {gold for gold, finding in zip(golds, findings, strict=True) if finding.status != Status.correct}
     if faults := [f"{place} ({p.answer[:60]})" for p, place in zip(problems, places, strict=True) if p.answer in bad]:
         raise InputError(f"The parser '{parser.id}' cannot read the answer at {listed(faults)}. Correct its LaTeX.")
+    # Read as an answer, a gold that is not mathematics gives a parse error.
+    findings = ask(parser, [Question("0", 0.0, Candidate(gold)) for gold in golds])
+    textual = {gold for gold, finding in zip(golds, findings, strict=True) if finding.status == Status.parse_error}
+    if doubts := {p.answer[:60]: place for p, place in zip(problems, places, strict=True) if p.answer in textual}:
+        named = listed(f"{place} ({gold})" for gold, place in doubts.items())
+        log.warning("These answers don't read as mathematics, so only the same text will match: %s", named)

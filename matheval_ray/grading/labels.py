@@ -4,11 +4,11 @@ import re
 
 _HEDGES = re.compile(
     r"(?i)\b(no|not|non|never|neither|nor|none|cannot|or|if|unless|except|but|maybe|perhaps|possibly|probably|either"
-    r"|impossible|wrong|incorrect|false|invalid|than|more|less|fewer|at (least|most)|above|below|over|under|to"
-    r"|plus|minus|negative|squared|cubed|factorial|half|halves|thirds?|(four|fif|six|eigh|ten|hundred|thousand)ths?"
-    r"|dozens?|root|twice)\b|n't"
+    r"|impossible|wrong|incorrect|false|invalid|than|at (least|most)|above|below|under|to|and (more|up|over)"
+    r"|plus|minus|negative|squared|cubed|factorial|half|halves|thirds?|quarters|dozens?|root|sqrt|pi|lakhs?|crores?|twice"
+    r"|(four|fif|six|seven|eigh|nin|ten|eleven|twelf|\w+teen|\w+ie|hundred|thousand)ths?)\b|n't"
 )
-_CLAUSE = re.compile(r"(?i)\b(is|are|was|were|does|fails?|for|when|where|and)\b")
+_CLAUSE = re.compile(r"(?i)\b(is|was|does|fails?|when|where|and|over)\b(?<!left over)(?! left)")
 _LEAD_IN = re.compile(
     r"(?i)^(?:\\text\{([a-z ,']*?(?:\b(?:is|are|equals|be|about|approximately|exactly)|[:=]) ?:? ?)\}"
     r"|((?:[a-z]{2,} )+(?:is|are):? |answer: ?)|(?-i:\\text\{ ?\([A-E]\) ?\})(?= ?[-\d\\])(?!.*\([A-E]\)))(?=.*\S)"
@@ -24,7 +24,7 @@ _KNOWN = {
     spelling: names.split()[0]
     for names in (
         *("mm millimeter millimetre", "cm centimeter centimetre", "m meter metre", "km kilometer kilometre"),
-        *("in inch inche", "ft foot feet", "yd yard", "mi mile", "mg milligram", "g gram", "kg kilogram"),
+        *("inch inche", "ft foot feet", "yd yard", "mi mile", "mg milligram", "g gram", "kg kilogram"),
         *("lb pound", "oz ounce", "ml milliliter millilitre", "l liter litre", "s sec second", "min minute"),
         *("h hr hour", "day", "week", "month", "year", "cent", "dollar", "deg degree", "rad radian", "mph", "hz"),
     )
@@ -60,8 +60,8 @@ def _known(word: str) -> str | None:
     return _KNOWN.get(word.lower()) or _KNOWN.get(word.lower().removesuffix("s"))
 
 
-def split_unit(text: str) -> tuple[str, str | None]:
-    """The value, and its unit if that is a common one. Other trailing labels, such as `apples`, are only removed."""
+def split_unit(text: str) -> tuple[str, frozenset[str]]:
+    """The value, and the common units and powers after it. Other labels, such as `apples`, are only removed."""
     match = _TEXT_UNIT.search(text)
     if not match or "\\text" not in match[0]:
         match = _BARE_UNIT.search(text)
@@ -69,10 +69,13 @@ def split_unit(text: str) -> tuple[str, str | None]:
         if not (is_word(first) or (len(first) > 1 and _known(first)) or text.endswith(("m/s", "m/s^2"))):
             match = None
     if not match or not (value := text[: match.start()].strip()):
-        return text, None
+        return text, frozenset()
     words = re.findall("[a-zA-Z]+", re.sub(r"\\[a-zA-Z]+", " ", match[0]))
     label = re.sub(r"\b([a-z]+) (squared|cubed)", r"\1", " ".join(words))
     if _HEDGES.search(label) or _CLAUSE.search(label) or (len(label) == 1 and label not in _UNIT_LETTERS):
-        return text, None
-    units = [unit for word in words if (unit := _known(word))]
-    return value, units[0] if len(units) == 1 and not re.search(r"\\(mu|Omega)", match[0]) else None
+        return text, frozenset()
+    units = {unit for word in label.replace("mph", "mi h").split() if (unit := _known(word))}
+    if not units or re.search(r"\\(mu|Omega)", match[0]):
+        return value, frozenset()
+    powers = {"2": r"\^\W*2|square", "3": r"\^\W*3|cub"}
+    return value, frozenset(units | {power for power, spelling in powers.items() if re.search(spelling, match[0])})

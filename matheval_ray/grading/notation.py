@@ -164,6 +164,9 @@ RULES = (
         "plain text",
         (
             _sub(r"(?<=\d) ?\\text\{([eE][-+]?)\}(?=[-+]?\d+$)", r"\1"),
+            _sub(r"^\\text\{\((\d+)\) ?\}$|(?<=\d)\^\{?\\text\{(?:st|nd|rd|th)\}\}?$", r"\1"),
+            _sub(r" ?\\text\{ ?\(?(?:in )?base (\d+)\)?\}$", r"_{\1}"),
+            _sub(r",? ?\\forall\b", r"\\text{ for all }"),
             _sub(r"\\text\{([a-zA-Z ]+ (?:is|are)) (-?\d[^{}]*)\}", r"\\text{\1 }\\text{\2}"),
             _sub(r"\\text\{ ?([ei]|[-+\d.,/: ]*\d[-+\d.,/: ]*)\}", r" \1"),
             _sub(r"\\text\{ ?(-?\d[\d.,/:]*) ([a-zA-Z][^{}]*)\}", r"\1 \\text{ \2}"),

@@ -90,10 +90,13 @@ def _box(text: str) -> str:
     return ""
 
 
-def extract(text: str) -> str:
-    """`math_postprocess_v2`."""
-    if box := re.sub(r"^\{(.*)\}$", r"\1", _box(text)):
-        return box
+def boxed_answer(text: str) -> str:
+    """The first half of `math_postprocess_v2`."""
+    return re.sub(r"^\{(.*)\}$", r"\1", _box(text))
+
+
+def unboxed_answer(text: str) -> str:
+    """Its second half, for when the first gives nothing."""
     pieces = text.split(".")
     return normalise(next((p for p in pieces if "final answer" in p.lower() or "answer is" in p.lower()), pieces[0]))
 

@@ -23,7 +23,8 @@ def read_gold(gold: str) -> str:
 
 
 def read(candidate: Candidate) -> tuple[str, str]:
-    return candidate.text, steps.normalise(candidate.text)
+    answer = steps.unboxed_answer(candidate.text) if candidate.whole else candidate.text
+    return answer, steps.normalise(answer)
 
 
 def same(gold: str, candidate: str, tolerance: float) -> bool:

@@ -72,7 +72,8 @@ def library_versions() -> dict[str, str]:
 
 
 def _opencompass(text: str) -> Candidate:
-    return Candidate(opencompass_text.extract(text))
+    box = opencompass_text.boxed_answer(text)
+    return Candidate(box or text, whole=not box)
 
 
 PARSERS = {
@@ -82,8 +83,8 @@ PARSERS = {
         Parser("math-v5-dual", "math_v5", 1),
         Parser("math-v5.1-dual", "math_v5", 1),
         Parser("math-v5.2-dual", "math_v5", 1),
-        Parser("opencompass-v1", "opencompass_v1", 1, _opencompass),
-        Parser("opencompass-v2", "opencompass_v2", 1, _opencompass),
+        Parser("opencompass-v1", "opencompass_v1", 1, _opencompass, True),
+        Parser("opencompass-v2", "opencompass_v2", 1, _opencompass, True),
         Parser("opencompass-math-verify", "opencompass_verify", 1, lambda text: Candidate(text, whole=True), True),
     )
 }

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -36,15 +36,17 @@ _TOKEN = re.compile(
 _TRIGONOMETRY = re.compile(r"\\(sin|cos|tan|cot|sec|csc)")
 _HUGE = sympy.Function("huge")
 _PAD = sympy.Dummy()
+_PERCENT, _DEGREES, _RADIANS = (frozenset([unit]) for unit in ("%", "deg", "rad"))
 _CONSTANTS = {"e": sympy.E, "i": sympy.I}
 
 
 @dataclass(frozen=True)
 class Scalar:
     value: Any
-    unit: str | None = None
+    unit: frozenset[str] = frozenset()
     slack: float = 0.0
     """The relative size of a long decimal's last digit."""
+    decimal: bool = field(default=False, compare=False)
 
 
 def variable_name(text: str) -> str:
@@ -137,13 +139,13 @@ def _expression(text: str) -> tuple[Any, float]:
 def read_scalar(text: str) -> Scalar:
     text, unit = split_unit(text)
     if text.endswith("\\%"):
-        text, unit = text.removesuffix("\\%"), "%"
+        text, unit = text.removesuffix("\\%"), _PERCENT
     elif not _TRIGONOMETRY.search(text) and (angle := re.fullmatch(r"([^^]*)\^\\circ ?[CF]?", text)):
-        text, unit = angle[1], "deg"
+        text, unit = angle[1], _DEGREES
     if re.fullmatch(r"-?\d+(\.\d+)?", text := text.strip()):
-        return Scalar(sympy.Rational(text), unit, _slack(text.lstrip("-")))
+        return Scalar(sympy.Rational(text), unit, _slack(text.lstrip("-")), "." in text)
     value, slack = _expression(text)
-    return Scalar(value, unit, slack)
+    return Scalar(value, unit, slack, "." in text)
 
 
 def _points(symbols: list[Any]) -> Iterator[dict[Any, Any]]:
@@ -201,15 +203,16 @@ def same_value(gold: Any, candidate: Any, allowed: float = 0.0) -> bool:
 
 def _meanings(scalar: Scalar, other: Scalar) -> list[Any]:
     """Beside a value without its mark, `25%` is 0.25 or 25, and `30°` is 30 or π/6."""
-    if scalar.unit == "%" != other.unit:
+    if scalar.unit == _PERCENT != other.unit:
         return [scalar.value / 100] + [scalar.value] * bool(scalar.value.is_number and abs(scalar.value) >= 1)
-    if scalar.unit == "deg" != other.unit and other.value.has(sympy.pi):
-        return [scalar.value, scalar.value * sympy.pi / 180]
+    if scalar.unit == _DEGREES != other.unit and (other.unit == _RADIANS or other.value.has(sympy.pi)):
+        return [scalar.value * sympy.pi / 180]
     return [scalar.value]
 
 
 def same_scalar(gold: Scalar, candidate: Scalar, tolerance: float) -> bool:
-    if gold.unit and candidate.unit and gold.unit != candidate.unit and {gold.unit, candidate.unit} != {"deg", "rad"}:
+    nested = gold.unit <= candidate.unit or candidate.unit <= gold.unit
+    if not nested and {gold.unit, candidate.unit} != {_DEGREES, _RADIANS}:
         return False
     rounding = 0.0 if gold.value.is_Integer else 0.999 * max(gold.slack, candidate.slack)
     return any(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from matheval_ray.boxes import last_box
+from matheval_ray.boxes import PROSE, gold_in
 from matheval_ray.config import Dataset
 from matheval_ray.errors import InputError, listed
 from matheval_ray.inputs.benchmarks import resolve
@@ -21,8 +21,7 @@ ID = ("id", "unique_id", "problem_id", "question_id", "uid", "problem_idx", "idx
 PROBLEM = ("problem", "question")
 ANSWER = ("answer", "final_answer", "gold_answer", "gold", "ground_truth", "expected_answer", "target")
 SOLUTION = ("solution",)
-_PROSE = re.compile(r"\n|[A-Za-z]{2,}\W+[A-Za-z]{2,}\s+[A-Za-z]{2,}")
-"""A `solution` column may hold bare answers, but a worked solution must mark its answer."""
+_LOST_BACKSLASH = re.compile(r"[\f\x08][a-z]|\t(?:ext|imes|heta|an|frac)|\right\b")
 
 
 class Entry(NamedTuple):
@@ -37,10 +36,15 @@ def _column(row: Row, chosen: str | None, usual: Sequence[str]) -> str | None:
     return column_name(chosen) if chosen else row.first(*usual)
 
 
-def gold_in(text: str) -> str | None:
-    """The answer that a worked solution marks: its last box, or what follows a last line's `####`."""
-    _, hashes, tail = text.strip().rpartition("####")
-    return tail.strip() if hashes and "\n" not in tail else last_box(text)
+def _check_answer(row: Row, name: str, chosen: bool) -> None:
+    if _LOST_BACKSLASH.search(row.text(name)):
+        raise InputError(f"{row.place}: '{name}' holds a control character. In JSON, write \\\\frac for \\frac.")
+    golds = {other: gold_in(text) or text for other in ANSWER if not chosen and (text := row.text(other).strip())}
+    if len(set(golds.values())) > 1:
+        raise InputError(
+            f"{row.place}: {listed(golds)} could each be the gold, and differ. "
+            "Rename one, or set dataset.columns.answer."
+        )
 
 
 def read_entry(row: Row, dataset: str, number: int, spec: Dataset, need_gold: bool = True) -> Entry:
@@ -58,9 +62,10 @@ def read_entry(row: Row, dataset: str, number: int, spec: Dataset, need_gold: bo
     for name in filter(None, (id_, text, answer)):
         if not row.text(name).strip():
             raise InputError(f"{row.place}: '{name}' is blank. Fill it in or remove the row.")
+    _check_answer(row, str(answer), bool(columns.answer))
     written = row.text(answer).strip()
     gold = gold_in(written)
-    if need_gold and (gold == "" or (gold is None and answer == solution and _PROSE.search(written))):
+    if need_gold and (gold == "" or (gold is None and answer == solution and PROSE.search(written))):
         raise InputError(f"{row.place}: '{answer}' marks no answer with \\boxed{{}} or ####. Add an 'answer' column.")
     labels = {
         name: label

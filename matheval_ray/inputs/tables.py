@@ -148,8 +148,12 @@ def _parquet(path: Path) -> Iterator[Row]:
     import pyarrow.parquet as pq
 
     try:
-        batches = pq.ParquetFile(path).iter_batches(batch_size=512)
-        for number, record in enumerate(itertools.chain.from_iterable(batch.to_pylist() for batch in batches), 1):
+        file = pq.ParquetFile(path)
+        # As text, a 32-bit 0.1 stays 0.1.
+        as_text = (pa.float32(), pa.binary(), pa.large_binary())
+        schema = pa.schema(f.with_type(pa.large_string()) if f.type in as_text else f for f in file.schema_arrow)
+        batches = (batch.cast(schema).to_pylist() for batch in file.iter_batches(batch_size=512))
+        for number, record in enumerate(itertools.chain.from_iterable(batches), 1):
             yield _row(f"{path}, row {number}", record)
     except (OSError, pa.ArrowInvalid) as error:
         raise InputError(f"Cannot read {path} as Parquet: {error}") from None

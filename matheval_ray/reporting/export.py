@@ -4,6 +4,7 @@ import csv
 import json
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -91,12 +92,22 @@ def check_destination(out: str | os.PathLike[str], formats: tuple[str, ...]) -> 
     return path
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """A draft that takes the file's place once it is whole."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        yield draft
+        draft.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another --out.") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
 def write_export(scored: Scored, path: Path) -> None:
     if not scored.run.ledger.partitions:
         raise InputError(f"{scored.run.name} has no samples yet. `matheval run` resumes it.")
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
+    with writing(path) as draft:
         _write(_tables(scored), draft, path.suffix.lower())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

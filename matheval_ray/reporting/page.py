@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 
 from matheval_ray.errors import InputError
+from matheval_ray.reporting.export import writing
 from matheval_ray.reporting.figures import draw_figures
 from matheval_ray.reporting.samples import audit
 from matheval_ray.reporting.tables import Table, comparison_tables, overview, score_tables
@@ -80,5 +81,6 @@ def write_report(
                     table.to_csv() if format_ == "csv" else table.to_markdown()
                 ).encode()
     for path, data in files.items():
-        path.write_bytes(data)
+        with writing(path) as draft:
+            draft.write_bytes(data)
     return list(files)

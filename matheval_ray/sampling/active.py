@@ -90,11 +90,14 @@ class ActiveRun:
             Dispatcher(ledger.done, ledger.correct, self.plan.config.cluster.band_size, rule and rule.correct)
         )
         self.checkpoints: dict[Key, str] = dict(ledger.checkpoints) if self.plan.resumable else {}
-        self.finished = int(ledger.done.sum())
 
     def tidy(self) -> bool:
         with spreading(int(self.journal.ledger.done.sum())) as spread:
             return tidy(self.journal, spread)
+
+    @property
+    def finished(self) -> int:
+        return self.work.dispatcher.finished
 
     @property
     def halted(self) -> bool:
@@ -105,7 +108,6 @@ class ActiveRun:
 
     def hear(self, replica: int, event: Event) -> None:
         if isinstance(event, Finished):
-            self.finished += 1
             self.work.finished(event.key, event.correct)
         elif isinstance(event, Failed):
             self.work.failed(replica, event.key, event.error)

@@ -67,6 +67,11 @@ class Assignments:
             if needless in self.owners:
                 self.aborts[self.owners[needless]].append(needless)
 
+    def progressed(self, keys: Iterable[Key]) -> None:
+        """A sample that reaches a new checkpoint is cleared of earlier crashes, which long ones meet by chance."""
+        for key in keys:
+            self._crashes.pop(key, None)
+
     def owns(self, replica: int, keys: Iterable[Key]) -> bool:
         return self.held[replica].issuperset(keys)
 

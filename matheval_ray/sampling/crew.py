@@ -19,6 +19,9 @@ from matheval_ray.scoring.ray_session import Environment
 log = logging.getLogger(__name__)
 
 START_TRIES = 3
+RETRY_SECONDS = 60
+"""After that many failed starts while other replicas work, as with one bad GPU, the next try waits this long."""
+UNFIT_SECONDS = 600
 BARREN_CRASHES = 20
 """Crashes in a row, with no sample committed between, that end a run. Isolating one fatal sample takes up to 10."""
 SETTLE_SECONDS = 10
@@ -35,7 +38,7 @@ class Crew:
         self.members: list[Member] = []
         self._plans: dict[int, Any] = {}
         self._start_failures = self._crashes = 0
-        self._has_started = False
+        self._has_started, self._failed_at = False, 0.0
 
     @property
     def gpus(self) -> float:
@@ -50,38 +53,45 @@ class Crew:
     def waiting(self) -> int:
         return sum(run.work.waiting for run in self.open_runs.values())
 
-    def ceiling(self, asked: int | None) -> int:
-        if asked is not None:
-            return asked
-        return self.cluster.max_replicas or max(
-            self.cluster.min_replicas, self.pool.capacity(self.gpus) if self.gpus else 1
-        )
+    @property
+    def staying(self) -> list[Member]:
+        """Those that are furthest along come first."""
+        return sorted((m for m in self.members if not m.leaving), key=lambda m: (m.ready_at is None, m.node is None))
 
     def _fail(self, error: MathevalError) -> None:
         for run in self.open_runs.values():
             run.fail(error)
 
-    def resize(self, ceiling: int) -> int:
-        """Ask for as many replicas as the waiting work can use, up to `ceiling`. Returns how many it has or awaits."""
-        for member in self.members:
-            misplaced = member.node is None and member.avoiding != self.pool.avoided
-            if misplaced or member.node in self.pool.draining:
-                self._dismiss(member)
-        staying = sorted((m for m in self.members if not m.leaving), key=lambda m: (m.ready_at is None, m.node is None))
-        ready = [member for member in staying if member.ready_at]
+    def _demand(self) -> int:
+        """How many replicas the remaining work can use."""
+        ready = [member for member in self.staying if member.ready_at]
+        if not self.waiting:
+            return max(1, len(ready)) if self.open_runs else 0
         widths = [m.width for m in ready if m.ready_at and time.monotonic() - m.ready_at > SETTLE_SECONDS]
         width = max(1, sum(widths) / len(widths)) if widths else self.engine.slots
-        held = sum(len(run.work.owners) for run in self.open_runs.values())
-        wanted = len(ready)
-        if self.waiting and self._start_failures < START_TRIES:
-            running = min(held, sum(member.width for member in ready))
-            wanted = max(wanted, self.cluster.min_replicas, math.ceil((self.waiting + running) / width))
-        elif self.open_runs and not ready and self._start_failures < START_TRIES:
-            wanted = 1  # its samples are about to be handed back
-        wanted = min(wanted, ceiling) if self.open_runs else 0
-        for member in staying[wanted:]:
+        running = min(sum(len(run.work.owners) for run in self.open_runs.values()), sum(m.width for m in ready))
+        return max(len(ready), self.cluster.min_replicas, math.ceil((self.waiting + running) / width))
+
+    def resize(self, asked: int | None, claimed: float, held: float) -> int:
+        """Follow the demand, and return it. In GPUs, earlier models hold `held`, and all others lay claim to `claimed`.
+
+        Only the user's own limit takes a placed replica away from work that it could do.
+        """
+        for member in self.members:
+            if member.node in self.pool.draining or (member.node is None and member.avoiding != self.pool.avoided):
+                self._dismiss(member)
+        staying, wanted, unit = self.staying, self._demand(), self.gpus or 1
+        kept = sum(member.node is not None for member in staying)
+        if (limit := self.cluster.max_replicas if asked is None else asked) is None:
+            limit = max(self.cluster.min_replicas, self.pool.capacity(self.gpus) if self.gpus else 1)
+        else:
+            kept = min(kept, limit - math.ceil(held / unit))
+        size = min(wanted, max(kept, limit - math.ceil(claimed / unit)))
+        if self._start_failures >= START_TRIES and time.monotonic() - self._failed_at < RETRY_SECONDS:
+            size = min(size, len(staying))
+        for member in staying[max(0, size) :]:
             self._dismiss(member)
-        for _ in range(wanted - len(staying)):
+        for _ in range(size - len(staying)):
             member = self.pool.request(self.gpus)
             member.task = asyncio.create_task(self._serve(member))
             self.members.append(member)
@@ -132,6 +142,8 @@ class Crew:
                     self._crashes *= not event.commit.keys
                     if report.crash:  # they stay with the replica, so that the crash counts against them
                         event = event._replace(handed_back=[])
+                    else:
+                        run.work.progressed(key for keys in event.commit.checkpoints.values() for key in keys)
                 run.hear(member.number, event)
             if number in orders and orders[number].stop:
                 run.work.lost(member.number, None)
@@ -152,9 +164,9 @@ class Crew:
             self._fail(error)
         elif isinstance(error, UnfitNodeError):
             log.warning("%s That node will not be used.", error)
-            self.pool.shun(str(member.node), math.inf)
+            self.pool.shun(member.node, UNFIT_SECONDS)
         else:
-            self._start_failures += 1
+            self._start_failures, self._failed_at = self._start_failures + 1, time.monotonic()
             self._start_error = MathevalError(
                 f"The engine failed to start {START_TRIES} times. The last error was:\n{error}"
             )
@@ -190,7 +202,7 @@ class Crew:
         except RayError as error:
             if node_was_lost(error):
                 log.warning("A replica's node was lost. Its samples go to other replicas.")
-                self.pool.shun(member.node or "")
+                self.pool.shun(member.node)
             elif member.ready_at:
                 crash = f"The replica's process died: {error}"
             else:
@@ -220,14 +232,14 @@ class Crew:
                         f"Replicas crashed {self._crashes} times without a sample. The last error was:\n{crash}"
                     )
                 )
-        if self._start_failures >= START_TRIES and not any(m.ready_at and not m.leaving for m in self.members):
+        if self._start_failures >= START_TRIES and not any(m.node for m in self.staying):
             if member.ready_at:
                 self._start_failures = 0  # the last working replica has gone, so starting deserves new tries
             else:
                 self._fail(self._start_error)
 
     def describe(self) -> dict[str, Any]:
-        staying = [member for member in self.members if not member.leaving]
+        staying = self.staying
         ready = sum(member.ready_at is not None for member in staying)
         reason = "the engine to start" if len(staying) > ready else None
         if any(member.node is None for member in staying):

@@ -139,6 +139,10 @@ class Dispatcher:
         for number in touched:
             self._recount(number)
 
+    @property
+    def finished(self) -> int:
+        return sum(problem.finished for problem in self._problems)
+
     def needs(self, key: Key) -> bool:
         return key[1] < self._problems[key[0]].end
 

@@ -132,6 +132,9 @@ class Driver:
                 raise DamagedError(f"Files in {run.plan.folder} keep being damaged. Check the storage.")
         except MathevalError as error:
             run.fail(error)
+        except Exception as error:  # one run's fault must not end the others
+            log.exception("%s failed", run.plan.folder)
+            run.fail(MathevalError(repr(error)))
         await asyncio.to_thread(self.end, number, self._halted(run))
 
     def _take_requests(self) -> None:
@@ -143,14 +146,16 @@ class Driver:
                 self._asked = self._scale[number] = run.lease.replicas_asked
 
     def _resize(self) -> None:
-        """Models go in order. The next one gets only the replicas that earlier ones no longer have work for."""
-        taken = 0.0
-        for crew in self.crews:
-            size = crew.gpus or 1
-            had_work = crew.waiting
-            taken += size * crew.resize(max(0, crew.ceiling(self._asked) - int(-(-min(taken, 1e9) // size))))
-            if had_work and not any(member.ready_at for member in crew.members):
-                taken = float("inf")  # its demand isn't known until it runs
+        """Models go in order: the next gets only what earlier ones have no work for, and then keeps it."""
+
+        def gpus(crews: "list[Crew]") -> float:
+            return sum(len(crew.staying) * (crew.gpus or 1) for crew in crews if crew.members)
+
+        wanted = 0.0
+        for at, crew in enumerate(self.crews):
+            if crew.members or crew.open_runs:
+                claimed = wanted + gpus(self.crews[at + 1 :])
+                wanted += (crew.gpus or 1) * crew.resize(self._asked, claimed, gpus(self.crews[:at]))
 
     def _publish(self) -> None:
         pools: dict[int, dict[str, Any]] = {}
@@ -212,12 +217,10 @@ class Driver:
 def run_plans(plans: Sequence[Plan], score: Score, progress: Progress) -> list[Outcome]:
     """Sample and score each plan. All leases are taken first, so that a refusal comes before any GPU is."""
     driver = Driver(score, progress)
+    threads = ThreadPoolExecutor(8)  # each may have to wait out a dead driver's lease
+    openings = [threads.submit(ActiveRun, plan) for plan in plans]
     try:
-        with ThreadPoolExecutor(8) as threads:  # each may have to wait out a dead driver's lease
-            openings = [threads.submit(ActiveRun, plan) for plan in plans]
-        driver.runs = {number: opening.result() for number, opening in enumerate(openings) if not opening.exception()}
-        for opening in openings:
-            opening.result()
+        driver.runs = {number: opening.result() for number, opening in enumerate(openings)}
         while runs := {number: run for number, run in driver.runs.items() if number not in driver.outcomes}:
             with ExitStack() as stack:
                 if clusters := [run.plan.config.cluster for run in runs.values() if not run.work.settled]:
@@ -231,6 +234,8 @@ def run_plans(plans: Sequence[Plan], score: Score, progress: Progress) -> list[O
                 runs[number].reassign()
     finally:
         driver.interrupted = True
-        for number in driver.runs.keys() - driver.outcomes.keys():
-            driver.runs[number].lease.release("interrupted")
+        threads.shutdown(cancel_futures=True)
+        for number, opening in enumerate(openings):
+            if number not in driver.outcomes and not opening.cancelled() and not opening.exception():
+                opening.result().lease.release("interrupted")
     return [driver.outcomes[number] for number in range(len(plans))]

@@ -9,7 +9,7 @@ from functools import partial
 
 from matheval_ray.engines.protocol import Engine, Request
 from matheval_ray.engines.trace import Trace
-from matheval_ray.errors import EngineDeadError, InputError, MathevalError
+from matheval_ray.errors import EngineDeadError, InputError, StorageFullError
 from matheval_ray.grading.grader import grade_one
 from matheval_ray.grading.parsers import get_parser
 from matheval_ray.records import Key, Sample, derive_seed
@@ -19,6 +19,8 @@ from matheval_ray.store.ledger import Commit
 from matheval_ray.store.partitions import Checkpoint, read_checkpoints, sample_table, write_checkpoints, write_partition
 
 COMMIT_CHARS = 64 << 20
+WRITE_SECONDS = 5
+"""A commit starts this early, so that it is written and logged within its interval."""
 GRADING_GRACE_SECONDS = 1.0
 """How long a stop waits for the verdicts of finished samples."""
 
@@ -165,17 +167,17 @@ class Lane:
         saved = [{key: checkpoint for key, checkpoint in group.items() if checkpoint} for group in groups]
         try:
             self._tell(Committed(await asyncio.to_thread(self._write, samples, correct, saved), list(parked)))
-        except MathevalError as error:
+        except StorageFullError as error:
             self._tell(Halted(error))
-        except Exception as error:  # nobody awaits this task, and the driver must not wait for these samples
-            self._tell(Halted(MathevalError(f"Cannot store samples: {self.shop.explain(error)}")))
+        except Exception as error:  # perhaps only this node's mount is at fault, so another replica gets the samples
+            self.shop.crashed(f"It cannot store samples: {self.shop.explain(error)}")
 
     def tend(self, starved: bool = False) -> None:
         """Commit when it is time to, or when the last sample has ended and the driver has sent no more."""
         if self._commit and not self._commit.done():
             return
-        # A little early, so that writing and logging end within the interval.
-        due = time.monotonic() - self._committed_at >= 0.8 * self.plan.config.cluster.commit_seconds
+        interval = self.plan.config.cluster.commit_seconds
+        due = time.monotonic() - self._committed_at >= max(interval / 2, interval - WRITE_SECONDS)
         unsaved = self._finished or self._parked
         if (
             (due and (unsaved or self.traces))

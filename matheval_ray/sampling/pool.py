@@ -13,7 +13,7 @@ from ray._private.state import state as cluster_state
 from ray.exceptions import ActorDiedError, ActorUnavailableError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
-from matheval_ray.errors import InputError
+from matheval_ray.errors import InputError, MathevalError
 from matheval_ray.sampling.messages import UnfitNodeError
 from matheval_ray.sampling.replica import Replica, check_storage
 from matheval_ray.scoring.ray_session import Environment, on_cluster
@@ -54,8 +54,8 @@ def node_was_lost(error: BaseException) -> bool:
 def _probe(lease_folder: Any, proof: str, environment: Environment) -> UnfitNodeError | None:
     try:
         check_storage(lease_folder, proof, environment)
-    except UnfitNodeError as error:
-        return error
+    except MathevalError as error:
+        return UnfitNodeError(str(error))
     return None
 
 
@@ -71,8 +71,9 @@ class Pool:
         self.nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
         self.draining = set(cluster_state.get_draining_nodes())
 
-    def shun(self, node: str, seconds: float = SHUN_SECONDS) -> None:
-        self._shunned[node] = max(self._shunned.get(node, 0), time.monotonic() + seconds)
+    def shun(self, node: str | None, seconds: float = SHUN_SECONDS) -> None:
+        if node:
+            self._shunned[node] = max(self._shunned.get(node, 0), time.monotonic() + seconds)
 
     @property
     def avoided(self) -> frozenset[str]:
@@ -84,10 +85,12 @@ class Pool:
 
     def capacity(self, gpus: float) -> int:
         """How many replicas of this many GPUs the present nodes could hold."""
-        usable = self.nodes.keys() - self.draining - self.avoided
-        return sum(int(self.nodes[node].get("GPU", 0) / gpus + 1e-9) for node in usable)
+        unusable = self.draining | self.avoided
+        return sum(int(has.get("GPU", 0) / gpus + 1e-9) for node, has in self.nodes.items() if node not in unusable)
 
     def why_pending(self, gpus: float) -> str:
+        if self.avoided & self.nodes.keys():
+            return "a node other than those that were lost or found unfit"
         if not gpus:
             return "a node with a free CPU"
         largest = max(resources.get("GPU", 0) for resources in self.nodes.values())

@@ -36,11 +36,10 @@ _ERROR_LINE = re.compile(r"\b\w*(?:Error|Exception): .+")
 def check_storage(folder: Folder, proof: str, environment: Environment) -> None:
     """`proof` is a file that only this driver can have written."""
     environment.apply()
-    with suppress(MathevalError):
-        for delay in (0, 0.5, 1):  # NFS may take a moment to show a new file
-            time.sleep(delay)
-            if folder.exists(proof):
-                return
+    for delay in (0, 0.5, 1):  # NFS may take a moment to show a new file
+        time.sleep(delay)
+        if folder.exists(proof):
+            return
     raise UnfitNodeError(
         f"The node {socket.gethostname()} does not see {folder}. Set output.root to storage that every node shares: "
         "an NFS path mounted at the same place, or a URI such as s3://bucket/runs."
@@ -99,7 +98,7 @@ class Replica:
             if engine.local_weights:
                 self._check_weights(plan.config.model, {k: v for k, v in plan.experiment.items() if isinstance(v, str)})
             if plan.config.tools:
-                await check_sandbox(plan.config.tools)
+                await check_sandbox(plan.config.tools, UnfitNodeError)
             await engine.start()
             self._shop = Workshop(
                 engine,
@@ -111,7 +110,7 @@ class Replica:
                 self._news.set,
                 self._crashed,
             )
-        except (UnfitNodeError, InputError) as error:
+        except UnfitNodeError as error:
             return UnfitNodeError(self._explain(error))
         except Exception as error:  # whatever an engine raises is reported
             return MathevalError(self._with_log(self._explain(error)))

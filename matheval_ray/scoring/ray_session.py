@@ -74,7 +74,11 @@ def _start_embedded(stack: ExitStack, cpus: int) -> None:
     }
     stack.enter_context(_variables(quiet))
     import ray
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+    # Ray remembers the first token that it reads, but this process may use other clusters before and after.
+    AuthenticationTokenLoader.instance().reset_cache()
+    stack.callback(AuthenticationTokenLoader.instance().reset_cache)
     # Ray's daemons ask cloud metadata services where they run, unless this file is in their home.
     home = stack.enter_context(tempfile.TemporaryDirectory(prefix="matheval-"))
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")

@@ -26,6 +26,8 @@ def usable(run: Run) -> Evidence:
 
 
 def evidence_for(run: Run, limit: int | None, ks: Sequence[int] = ()) -> Evidence:
+    if isinstance(ks, int):
+        raise InputError(f"k takes a list, such as k=[{ks}].")
     evidence = usable(run)
     if not evidence.depth:
         empty = listed(run.problems[row].id for row in np.flatnonzero(run.ledger.depths() == 0))

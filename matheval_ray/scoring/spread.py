@@ -12,6 +12,8 @@ from matheval_ray.grading.grader import worker_count
 from matheval_ray.scoring.ray_session import Environment, on_cluster, ray_session
 from matheval_ray.store.upkeep import Spread
 
+log = logging.getLogger(__name__)
+
 RAY_FROM_SAMPLES = 2_000_000
 """On one machine, smaller jobs finish sooner without Ray."""
 CLUSTER_FROM_SAMPLES = 2_000
@@ -29,33 +31,40 @@ def in_this_process(function: Callable[[Any], Any], items: Sequence[Any]) -> Ite
         yield from (future.result() for future in running)
 
 
-def _apply(batch: Any, function: Callable[[Any], Any], environment: Environment) -> dict[str, list[bytes]]:
+def _apply(batch: Any, function: Callable[[Any], Any], environment: Environment) -> dict[str, list[Any]]:
     environment.apply()
-    results = []
+    results: list[bytes] = []
     for item in batch["item"].to_pylist():
         try:
-            results.append(function(pickle.loads(item)))
-        except MathevalError as error:  # Ray would bury its message in a traceback
-            results.append(error)
-    return {"result": [pickle.dumps(result) for result in results]}
+            results.append(pickle.dumps(function(pickle.loads(item))))
+        except MathevalError:
+            results.append(b"")
+    return {"number": batch["number"].to_pylist(), "result": results}
 
 
 def with_ray_data(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """What fails on the cluster is done again here: the fault may be that of a node, such as one
+    without the storage.
+    """
     import ray.data
 
-    if not items or not ray.cluster_resources().get("CPU"):
-        yield from in_this_process(function, items)
-        return
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = context.print_on_execution_start = False
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
-    work = ray.data.from_items([{"item": pickle.dumps(item)} for item in items], override_num_blocks=len(items))
-    apply: Any = _apply
-    results = work.map_batches(apply, batch_size=1, batch_format="pyarrow", fn_args=(function, Environment()))
-    for row in results.iter_rows():
-        if isinstance(result := pickle.loads(row["result"]), MathevalError):
-            raise result
-        yield result
+    left = dict(enumerate(items))
+    if items and ray.cluster_resources().get("CPU"):
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        rows = [{"number": number, "item": pickle.dumps(item)} for number, item in left.items()]
+        work = ray.data.from_items(rows, override_num_blocks=len(rows))
+        apply: Any = _apply
+        results = work.map_batches(apply, batch_size=1, batch_format="pyarrow", fn_args=(function, Environment()))
+        try:
+            for row in results.iter_rows():
+                if row["result"]:
+                    del left[row["number"]]
+                    yield pickle.loads(row["result"])
+        except ray.exceptions.RayError as error:
+            log.warning("Ray Data failed (%s), so the driver does the rest.", type(error).__name__)
+    yield from in_this_process(function, list(left.values()))
 
 
 @contextmanager

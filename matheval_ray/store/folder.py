@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from pyarrow import fs
 
-from matheval_ray.errors import DamagedError, InputError, StorageError
+from matheval_ray.errors import DamagedError, InputError, StorageError, StorageFullError
 from matheval_ray.inputs.secrets import refuse_credentials
 
 T = TypeVar("T")
@@ -72,7 +72,9 @@ class Folder:
                 raise
             except OSError as error:
                 if error.errno in _FULL:
-                    raise StorageError(f"{self} is full. Free some space, then run the same command again.") from None
+                    raise StorageFullError(
+                        f"{self} is full. Free some space, then run the same command again."
+                    ) from None
                 lasting = error.errno in _LASTING or "ACCESS_DENIED" in str(error) or "NO_SUCH_BUCKET" in str(error)
                 if lasting or (delay := next(delays, None)) is None:
                     raise StorageError(f"Cannot use {self / name}: {error}") from None

@@ -158,7 +158,7 @@ class Lease:
 
     def _keep(self) -> None:
         beaten = time.monotonic()
-        while not self._released.wait(POLL_SECONDS):
+        while not self._released.wait(HEARTBEAT_SECONDS if self.progress["state"] == "queued" else POLL_SECONDS):
             try:
                 self.check()
                 if time.monotonic() - beaten >= HEARTBEAT_SECONDS:

@@ -1,6 +1,7 @@
 """Under the lease: finding damaged partitions, and merging small ones into few large files."""
 
 import logging
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from matheval_ray.errors import DamagedError
 from matheval_ray.store.folder import Folder, in_threads
 from matheval_ray.store.journal import Journal
 from matheval_ray.store.ledger import Commit, Partition
@@ -27,8 +29,10 @@ TARGET_BYTES = 32 << 20
 TARGET_TOKENS = 64 << 20
 """Repetitive text compresses so well that its size on storage says little about its size in memory."""
 
+_THIS_PROCESS = uuid.uuid4().int
+
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
-"""Maps a function over items, here or on a cluster, in any order."""
+"""Maps a function over items, here or on a cluster, in any order. An item that fails elsewhere is redone here."""
 
 
 def _groups(partitions: Iterable[Partition]) -> Iterator[list[Partition]]:
@@ -48,10 +52,12 @@ def _groups(partitions: Iterable[Partition]) -> Iterator[list[Partition]]:
         yield group
 
 
-def _merge(folder: Folder, lease: str, group: list[Partition]) -> Commit | list[str]:
-    """The record of the merge, or the names of the damaged members."""
+def _merge(folder: Folder, lease: str, driver: int, group: list[Partition]) -> Commit | list[str]:
+    """The record of the merge, or the names of the damaged members. Only the driver may call a file damaged."""
     contents = in_threads(partial(read_verified, folder), group)
     damaged = [partition.name for partition, data in zip(group, contents, strict=True) if data is None]
+    if damaged and driver != _THIS_PROCESS:
+        raise DamagedError(f"{damaged[0]} cannot be read from this node")
     if damaged or len(group) == 1:
         return damaged
     table = pa.concat_tables(pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False) for data in contents)
@@ -85,7 +91,7 @@ def tidy(journal: Journal, spread: Spread) -> bool:
     """Check every partition and merge the small ones. False if some were damaged, and samples are now missing."""
     ledger, damaged = journal.ledger, []
     groups = list(_groups(ledger.partitions.values()))
-    for result in spread(partial(_merge, journal.folder, journal.lease.name), groups):
+    for result in spread(partial(_merge, journal.folder, journal.lease.name, _THIS_PROCESS), groups):
         if isinstance(result, Commit):
             journal.append([result])
         else:

@@ -25,7 +25,7 @@ class Facts(dict[str, Any]):
     def note(self, name: str, value: Any, place: object) -> None:
         if self.setdefault(name, value) != value:
             raise InputError(
-                f"{place} conflicts with an earlier source: its {name} differs. Import them as separate runs."
+                f"{place} conflicts with what came before: its {name} differs. Import them as separate runs."
             )
 
 

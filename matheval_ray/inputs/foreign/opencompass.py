@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from matheval_ray.boxes import gold_in
 from matheval_ray.errors import InputError, listed
-from matheval_ray.inputs.datasets import gold_in
 from matheval_ray.inputs.files import open_text
 from matheval_ray.inputs.foreign.found import Facts, Found, whole_number
 from matheval_ray.inputs.tables import Row, file_format, read_rows, well_formed

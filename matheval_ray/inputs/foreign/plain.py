@@ -1,6 +1,7 @@
 """Tables of responses: one row for each sample, or for each problem with a list. Our own exports are such tables."""
 
 import json
+import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +13,12 @@ from matheval_ray.inputs.foreign.found import Facts, Found, whole_number
 from matheval_ray.inputs.tables import Row, file_format, file_stem, read_rows, well_formed
 from matheval_ray.records import Problem, StopRule, digest
 
+log = logging.getLogger(__name__)
+
 RESPONSE = ("response", "responses", "prediction", "completion", "completions", "generation", "generations", "output")
 INDEX = ("sample_idx", "sample_index")
 TOKENS = ("output_tokens", "completion_tokens")
+_FINISHES = {"": "unknown", "max_tokens": "length", "max_output_tokens": "length"}
 _SPEC = Dataset(name="import")
 _IDENTITY = (*ID, *PROBLEM, *ANSWER, *SOLUTION)
 _OF_THE_SAMPLE = frozenset((*RESPONSE, *INDEX, *TOKENS, "finish_reason", "seed", "prompt_tokens"))
@@ -36,7 +40,18 @@ def _problem(row: Row, dataset: str, exported: bool) -> Problem:
 def _responses(row: Row) -> list[str]:
     if not (name := row.first(*RESPONSE)):
         raise InputError(f"{row.place} has no 'response' column; it has {listed(row.cells, 20)}. Rename one.")
+    if name != RESPONSE[0] and len(rivals := [other for other in RESPONSE if other in row.cells]) > 1:
+        raise InputError(f"{row.place}: {listed(rivals)} could each be the response. Rename the right one 'response'.")
     value = row.cells[name]
+    if (
+        isinstance(value, str)
+        and value.startswith(('["', "['"))
+        and value.endswith(('"]', "']"))
+        and "weight" not in row.cells
+    ):
+        raise InputError(
+            f"{row.place}: '{name}' is a list written as text. Give each response a row, or use a JSON list."
+        )
     responses = value if isinstance(value, list) else [value]
     if not responses or any(response is None or isinstance(response, dict | list) for response in responses):
         raise InputError(
@@ -69,6 +84,8 @@ def read_table(path: Path, facts: Facts) -> Iterator[Found]:
             problem = problems[identity] = _problem(row, dataset, exported)
         for name in [] if exported else [n for n, label in problem.columns.items() if row.text(n).strip() != label]:
             del problem.columns[name]  # it varies between samples, so it doesn't describe the problem
+        if "model" in row.cells:
+            facts.note("model.name", row.text("model"), row.place)
         responses = _responses(row)
         spelled_out = isinstance(row.cells.get(row.first(*INDEX) or ""), list)
         for at, one in enumerate(_each(row, (*INDEX, *TOKENS, "finish_reason", "seed"), len(responses))):
@@ -76,7 +93,7 @@ def read_table(path: Path, facts: Facts) -> Iterator[Found]:
             fields = {
                 "reasoning": responses[at][:split],
                 "final": responses[at][split:],
-                "finish_reason": one.text("finish_reason").strip().lower() or "unknown",
+                "finish_reason": _FINISHES.get(finish := one.text("finish_reason").strip().lower(), finish),
                 "seed": whole_number(one, "seed"),
                 "output_tokens": whole_number(one, *TOKENS),
                 "prompt_tokens": whole_number(one, "prompt_tokens"),
@@ -87,6 +104,10 @@ def read_table(path: Path, facts: Facts) -> Iterator[Found]:
                 )
             found = Found(row.place, problem, index if index is None or spelled_out else index + at, fields)
             yield _with_export_columns(found, one, facts) if exported else found
+    if len({p.columns.get("dataset") for p in problems.values()}) > 1:
+        log.warning("%s is one dataset, though its 'dataset' column varies. Split it, or score --by dataset.", path)
+    if len({(p.dataset, p.text or p.id) for p in problems.values()}) < len(problems) * 0.75:
+        log.warning("In %s, many ids share one problem. If they number samples, remove the id column.", path)
 
 
 def _with_export_columns(found: Found, row: Row, facts: Facts) -> Found:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from matheval_ray.errors import InputError
+from matheval_ray.errors import InputError, listed
 from matheval_ray.inputs.foreign import math_eval, opencompass, plain
 from matheval_ray.inputs.foreign.found import Facts, Found
-from matheval_ray.inputs.tables import FORMATS, file_format
+from matheval_ray.inputs.tables import FORMATS, file_format, file_stem
 
 
 def read_sources(sources: Sequence[Path], facts: Facts) -> Iterator[Found]:
@@ -24,11 +24,16 @@ def read_sources(sources: Sequence[Path], facts: Facts) -> Iterator[Found]:
             tables += [file for file in sorted(source.iterdir()) if file_format(file) in FORMATS]
         else:
             (predictions if opencompass.is_predictions(source) else tables).append(source)
-    if len({table.resolve() for table in tables}) < len(tables):
-        raise InputError("A file is given twice, so its samples would count twice. Give each once.")
-    if runs:
-        yield from math_eval.read_runs(runs, facts)
-    if predictions:
-        yield from opencompass.read_predictions(predictions, facts)
-    for table in tables:
-        yield from plain.read_table(table, facts)
+    if len({(table.resolve().parent, file_stem(table)) for table in tables}) < len(tables):
+        raise InputError("A file is given twice, or in two formats, so its samples would count twice. Give it once.")
+    try:
+        if runs:
+            yield from math_eval.read_runs(runs, facts)
+        if predictions:
+            yield from opencompass.read_predictions(predictions, facts)
+        for table in tables:
+            yield from plain.read_table(table, facts)
+    except (ValueError, LookupError, TypeError, AttributeError) as error:  # a field of a shape its tool never writes
+        raise InputError(
+            f"{listed(sources)} is not as its tool writes it ({error!r}). Import an unedited copy."
+        ) from None
