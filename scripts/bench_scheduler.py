@@ -113,7 +113,7 @@ def stopping(scratch: Path) -> None:
     options = {
         "length": 40,
         "sigma": 0.5,
-        "token_seconds": 0.04,
+        "token_seconds": 0.008,
         "chunk": 10**6,
         "harder_is_longer": True,
         "max_num_seqs": 2000,
@@ -157,6 +157,7 @@ class Instant(TransformersEngine):
     """A real tokenizer around an engine that takes no time, in chunks as small as vLLM is asked for."""
 
     async def start(self) -> None:
+        self._device = "cpu"
         self.text = self.tokenizer.encode("Now we add the two sides, which gives 12 + x. " * 400)
 
     async def stream(self, request: Request) -> AsyncGenerator[Chunk, None]:
@@ -169,7 +170,7 @@ class Instant(TransformersEngine):
 def actor(scratch: Path) -> None:
     """What one replica's own work allows: streaming, stop strings, detokenising, checkpoints and Parquet."""
     for stops in ([], ["\nProblem:"]):
-        rates: list[float] = []
+        seen: list[dict] = []
         model = {"backend": "scripts.bench_scheduler:Instant", "path": TINY_MODEL, "runtime": {"max_num_seqs": 256}}
         decode = {
             "temperature": 1,
@@ -178,13 +179,12 @@ def actor(scratch: Path) -> None:
             "stop": stops,
         }
         config = {"dataset": "starter", "model": model, "decode": decode, "cluster": {"commit_seconds": 5}}
-        me.run(
-            config,
-            run_id=f"actor{len(stops)}",
-            set={"output.root": str(scratch)},
-            progress=lambda runs: rates.extend(r["tokens_per_second"] for r in runs if r["state"] == "sampling"),
+        (outcome,) = me.run(
+            config | {"output": {"root": str(scratch)}}, run_id=f"actor{len(stops)}", progress=seen.extend
         )
-        print(f"actor, {len(stops)} stop string(s): {rates[-1]:,.0f} tokens/s")
+        assert outcome.state == "complete", outcome.error
+        rate = [run["tokens_per_second"] for run in seen if run["state"] == "sampling"][-1]
+        print(f"actor, {len(stops)} stop string(s): {rate:,.0f} tokens/s")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The command as a process: signals, kill -9, and what it leaves behind."""
 
+import os
 import random
 import signal
 import time
@@ -19,14 +20,14 @@ def gone(processes):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_commits_finished_samples_and_leaves_nothing_running(tmp_path, number):
     experiment = Experiment(tmp_path, depth=5000, token_seconds=0.02, max_num_seqs=8)
-    driver = start("run", experiment.path)
+    driver = start("run", experiment.path, process_group=0)
     wait_for(lambda: sum(map(len, read_meters(experiment.desk).values())) > 200)
     family = psutil.Process(driver.pid).children(recursive=True)
     addresses = {c.laddr.ip for p in family if p.is_running() for c in p.net_connections() if c.status == "LISTEN"}
     assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert experiment.committed() == 0
-    driver.send_signal(number)
-    out, errors = driver.communicate()
+    os.killpg(driver.pid, number)  # as a terminal or a scheduler does, which reaches Ray's daemons too
+    out, errors = driver.communicate(timeout=30)
     assert (driver.returncode, out) == (130, "")
     assert "The same command continues it" in errors
     assert "Traceback" not in errors

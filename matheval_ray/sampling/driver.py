@@ -7,13 +7,14 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from matheval_ray.errors import DamagedError, InputError, MathevalError
 from matheval_ray.records import Outcome, digest
 from matheval_ray.sampling.active import ActiveRun
+from matheval_ray.sampling.background import in_background
 from matheval_ray.sampling.plan import Plan
 from matheval_ray.scoring.ray_session import ray_session
 from matheval_ray.store.manifest import write_manifest
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 Score = Callable[[Plan], dict[str, Any] | None]
 Progress = Callable[[list[dict[str, Any]]], None]
 
@@ -34,20 +34,6 @@ PUBLISH_SECONDS = 1.0
 STOP_SECONDS = 10
 """A replica that hasn't committed this long after a stop is left behind."""
 REPAIRS = 3
-
-
-def in_background(function: Callable[..., T], *arguments: Any) -> Future[T]:
-    """In a thread that an interrupted process need not wait for."""
-    future: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(function(*arguments))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return future
 
 
 class Driver:

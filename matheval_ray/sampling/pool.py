@@ -14,6 +14,7 @@ from ray.exceptions import ActorDiedError, ActorUnavailableError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from matheval_ray.errors import InputError, MathevalError
+from matheval_ray.sampling.background import in_background
 from matheval_ray.sampling.messages import UnfitNodeError
 from matheval_ray.sampling.replica import Replica, check_storage
 from matheval_ray.scoring.ray_session import Environment, on_cluster
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 SHUN_SECONDS = 20
 """Ray lists a lost node as alive for a while, and would place a new replica on it."""
 CLOSE_SECONDS = 10
+REMOVE_SECONDS = 1
 PROBE_SECONDS = 60
 
 
@@ -57,6 +59,12 @@ def _probe(lease_folder: Any, proof: str, environment: Environment) -> UnfitNode
     except MathevalError as error:
         return UnfitNodeError(str(error))
     return None
+
+
+def _remove(member: Member) -> None:
+    """It blocks for long if Ray is going down too, as when a signal reaches the whole process group."""
+    ray.kill(member.actor)
+    ray.util.remove_placement_group(member.group)
 
 
 class Pool:
@@ -143,5 +151,4 @@ class Pool:
                 with suppress(RayError, TimeoutError):
                     await asyncio.wait_for(member.actor.close.remote(), CLOSE_SECONDS)
         finally:
-            ray.kill(member.actor)
-            await asyncio.to_thread(ray.util.remove_placement_group, member.group)
+            await asyncio.wait([asyncio.wrap_future(in_background(_remove, member))], timeout=REMOVE_SECONDS)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -63,6 +63,19 @@ def _variables(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+@contextmanager
+def _process_group(group: int) -> Iterator[None]:
+    """Children started meanwhile join `group`, so that a signal to ours leaves Ray up while the replicas commit."""
+    own = os.getpgrp()
+    with suppress(OSError):  # a session's leader can't move
+        os.setpgid(0, group)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            os.setpgid(0, own)
+
+
 def _start_embedded(stack: ExitStack, cpus: int) -> None:
     quiet = {
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -82,8 +95,11 @@ def _start_embedded(stack: ExitStack, cpus: int) -> None:
     # Ray's daemons ask cloud metadata services where they run, unless this file is in their home.
     home = stack.enter_context(tempfile.TemporaryDirectory(prefix="matheval-"))
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    command = [sys.executable, "-P", undertaker.__file__, home]
+    watcher = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, process_group=0, text=True))
     earlier = set(psutil.Process().children())
-    with _variables({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+    stack.callback(ray.shutdown)
+    with _variables({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}), _process_group(watcher.pid):
         ray.init(
             "local",
             num_cpus=max(cpus, worker_count()),
@@ -92,10 +108,7 @@ def _start_embedded(stack: ExitStack, cpus: int) -> None:
             log_to_driver=False,
             logging_level=logging.ERROR,
         )
-    daemons = [str(child.pid) for child in psutil.Process().children() if child not in earlier]
-    command = [sys.executable, "-P", undertaker.__file__, home, *daemons]
-    stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True))
-    stack.callback(ray.shutdown)
+    print(*(child.pid for child in psutil.Process().children() if child not in earlier), file=watcher.stdin, flush=True)
 
 
 @contextmanager

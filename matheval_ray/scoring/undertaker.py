@@ -1,7 +1,7 @@
 """A script that ends the embedded Ray's processes when the driver goes, however it goes.
 
 After `kill -9`, Ray's agents and an engine's own processes would otherwise linger, holding GPU memory.
-Arguments: a folder to delete, then the ids of Ray's daemons. The driver's end shows as the end of standard input.
+Its argument is a folder to delete. Standard input gives the ids of Ray's daemons, and ends when the driver does.
 """
 
 import select
@@ -14,8 +14,8 @@ import psutil
 LOOK_SECONDS = 1
 
 
-def main(folder: str, *pids: str) -> None:
-    family = {psutil.Process(int(pid)) for pid in pids if psutil.pid_exists(int(pid))}
+def main(folder: str) -> None:
+    family = {psutil.Process(int(pid)) for pid in sys.stdin.readline().split() if psutil.pid_exists(int(pid))}
     ended = False
     while not ended:
         ended = bool(select.select([sys.stdin], [], [], LOOK_SECONDS)[0])
@@ -31,4 +31,4 @@ def main(folder: str, *pids: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1])
