@@ -3,17 +3,20 @@
     python -m scripts.bench_grading --problems math500.jsonl [--corpus FOLDER_OF_RESPONSES]
 
 Responses to the problems are synthetic: success rates from Beta(0.5, 0.4), and wrong answers that vary the gold's
-numbers, with Zipf frequencies. matheval's figures are those of the whole `matheval score` process and its children.
+numbers, with Zipf frequencies.
 """
 
 import argparse
 import gzip
 import json
+import multiprocessing
+import os
 import random
 import re
 import shutil
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +26,7 @@ from math_verify.errors import TimeoutException
 
 import matheval_ray as me
 from matheval_ray.boxes import last_box
+from matheval_ray.grading.grader import close_workers
 from scripts.timing import timed
 from tests.support import read_jsonl, write_jsonl
 
@@ -81,15 +85,36 @@ def serial_seconds(rows: list[dict[str, Any]]) -> float:
     return time.process_time() - began
 
 
-def race(title: str, run: Path, serial: float) -> None:
+def score_seconds(run: Path, parser: str) -> float:
+    """CPU time of a first `score` on one core, grading process included."""
+    import pandas  # noqa: F401 (imports are left out on both sides)
+
+    import matheval_ray.scoring.summary  # noqa: F401
+
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    began = sum(os.times()[:4])
+    me.score(run, parser=parser)
+    close_workers()
+    return sum(os.times()[:4]) - began
+
+
+def afresh(function: Callable[..., float], *arguments: Any) -> float:
+    """In a new process, so that neither side inherits warm caches."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def race(title: str, run: Path, serial: float, whole_command: bool = False) -> None:
     print(f"{title}\n  serial loop: {serial:.1f} s")
     for parser in PARSERS:
-        first = timed("score", run, "--parser", parser)
-        again = timed("score", run, "--parser", parser, "--limit", me.status(run)["depth"] // 2 or 1)
+        if not whole_command:
+            seconds = afresh(score_seconds, run, parser)
+            print(f"  {parser}: {seconds:.1f} CPU-s ({serial / seconds:.1f}x)")
+            continue
+        first, again = timed("score", run, "--parser", parser), timed("score", run, "--parser", parser, "--limit", 1000)
         print(
-            f"  {parser}: {first.cpu:.1f} CPU-s ({serial / first.cpu:.1f}x), {first.wall:.1f} s wall "
-            f"({serial / first.wall:.1f}x), "
-            f"{first.megabytes:.0f} MB; again with another --limit {again.wall:.2f} s"
+            f"  {parser}: {first.wall:.1f} s wall ({serial / first.wall:.1f}x), {first.megabytes:.0f} MB; "
+            f"again {again.wall:.2f} s"
         )
 
 
@@ -106,7 +131,7 @@ def main(problems: Path, corpus: Path | None, seed: int) -> None:
             distinct = np.mean([len(set(map(last_box, row["response"]))) for row in made]) / depth
             part = random.Random(seed).sample(made, round(share * len(made)))
             title = f"{len(made)} x {depth} boxed, {distinct:.0%} distinct, serial loop on {share:.0%} of problems"
-            race(title, imported(f"depth{depth}", made), serial_seconds(part) / share)
+            race(title, imported(f"depth{depth}", made), afresh(serial_seconds, part) / share, share < 1)
         longer = imported("longer", (synthetic(row, 1024, seed + number, filler=45) for number, row in enumerate(rows)))
         print(f"  with ten times the text: {timed('score', longer).megabytes:.0f} MB")
         shutil.rmtree(longer)
@@ -117,7 +142,7 @@ def main(problems: Path, corpus: Path | None, seed: int) -> None:
             run = imported(
                 "real", ({"id": n, "answer": row["answer"], "response": row["response"]} for n, row in enumerate(real))
             )
-            race(f"{len(real)} real responses", run, serial_seconds(real))
+            race(f"{len(real)} real responses", run, afresh(serial_seconds, real))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -165,6 +166,27 @@ def test_the_fast_reference_parser_agrees_with_plain_math_verify(gold, answer, b
     if (expected := serial_verdict(response, gold)) is not None:
         verdict = me.grade(response, gold, parser="math-v5-dual")
         assert (verdict.strict, verdict.soft) == expected
+
+
+SHAPES = [
+    r"y=#x+#",
+    r"#x-#y=#",
+    r"\{#,#\}",
+    r"#\pm\sqrt{#}",
+    r"(#,#)\cup(#,9)",
+    r"#,#\%",
+    r"-\dfrac{#}{#}",
+    r"#+#i",
+    r"(x+#)(x-#)",
+    r"\sin(#x)",
+    r"#.#",
+]
+
+
+@given(st.sampled_from(SHAPES), st.randoms())
+def test_the_screens_change_no_verdict_between_answers_of_one_shape(shape, chance):
+    gold, answer = (re.sub("#", lambda _: chance.choice("0124"), shape) for _ in range(2))
+    assert boxed(answer, gold, parser="math-v5-dual").strict == serial_verdict(f"\\boxed{{{answer}}}", gold)[0]
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,18 @@
 """Math-Verify, with the same results in less time.
 
-Importing this replaces two of its internals, so only the worker does.
+Importing this replaces a few of its internals, so only the worker does.
 
 - ANTLR parses each sequence of token types once, in its fast mode where that suffices.
-- Extraction skips patterns whose anchor word is absent from the text.
-- Two expressions that plainly differ in value are not handed to `simplify`.
+- Extraction tries each pattern only where it can match, and stops at the first answer that parses.
+- Answers that plainly differ are not handed to `simplify`, `solve` or set algebra (see `screens`).
 """
 
+import heapq
 import itertools
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import sympy
@@ -17,7 +20,44 @@ from antlr4 import PredictionMode
 from latex2sympy2_extended import latex2sympy2
 from math_verify import grader, parser
 
+from matheval_ray.grading import screens
+
 MAX_SHAPES = 20_000
+
+
+_OPENS_MATH = re.compile(r"\$|\\[(\[]|\s(?=\[)|-(?=\\frac)|\\frac")
+_LETTERS = re.compile(r"\n[a-oq-zA-OQ-Z]{2}")
+"""No match of a plain number or expression can span this."""
+TAIL_CHARS = 600
+
+Match = tuple[re.Match[str], Any]
+
+
+def _from_starts(pattern: re.Pattern[str], text: str, starts: Iterable[re.Match[str]]) -> Iterator[re.Match[str]]:
+    """`finditer`, trying only the places where a match can start."""
+    end = 0
+    for start in starts:
+        if start.start() >= end and (match := pattern.match(text, start.start())):
+            end = match.end()
+            yield match
+
+
+def _forwards(pattern: re.Pattern[str], text: str, folded: str) -> Iterable[re.Match[str]]:
+    if word := re.match(r"\(\?i:([a-z ]+)", pattern.pattern):
+        return _from_starts(pattern, text, re.finditer(word[1], folded))
+    if "\\\\boxed" in pattern.pattern:
+        return pattern.finditer(text) if "\\boxed{" in text else ()
+    return _from_starts(pattern, text, _OPENS_MATH.finditer(text))
+
+
+def _backwards(pattern: re.Pattern[str], text: str, folded: str) -> Iterator[re.Match[str]]:
+    """A pattern's matches, last first. Bare numbers are sought in the text's tail, and in the rest only if need be."""
+    if "(?i:" in pattern.pattern or "latex" in pattern.pattern:
+        yield from reversed(list(_forwards(pattern, text, folded)))
+        return
+    cut = found.end() if (found := _LETTERS.search(text, max(0, len(text) - TAIL_CHARS))) else 0
+    yield from reversed(list(pattern.finditer(text, cut)))
+    yield from reversed([match for match in pattern.finditer(text) if match.start() < cut] if cut else [])
 
 
 class Extractor:
@@ -25,30 +65,18 @@ class Extractor:
 
     def __init__(self, *targets: Any, first_only: bool = False) -> None:
         self._first_only = first_only
-        self._patterns = sorted(
-            (
-                (priority, self._anchor(pattern), pattern, target)
-                for patterns, target in parser.get_extraction_regexes(targets)
-                for pattern, priority in patterns
-            ),
-            key=lambda entry: entry[0],
-        )
+        self._by_priority: defaultdict[int, list[tuple[re.Pattern[str], Any]]] = defaultdict(list)
+        for patterns, target in parser.get_extraction_regexes(targets):
+            for pattern, priority in patterns:
+                self._by_priority[priority].append((pattern, target))
 
-    @staticmethod
-    def _anchor(pattern: re.Pattern[str]) -> str:
-        """Text, in lower case, that every match must contain."""
-        if word := re.match(r"\(\?i:([a-z ]+)", pattern.pattern):
-            return word[1]
-        return "\\boxed{" if "\\\\boxed" in pattern.pattern else ""
-
-    def matches(self, text: str) -> Iterator[tuple[re.Match[str], Any]]:
+    def matches(self, text: str) -> Iterator[Match]:
         """In Math-Verify's order: by priority, then from the end of the text."""
-        folded = text.replace("İ", "i").replace("ı", "i").casefold()
-        for _, group in itertools.groupby(self._patterns, key=lambda entry: entry[0]):
-            found = [
-                (m, target) for _, word, pattern, target in group if word in folded for m in pattern.finditer(text)
-            ]
-            yield from sorted(found, key=lambda pair: (pair[0].end(), -pair[0].start()), reverse=True)
+        folded = text.replace("İ", "i").replace("ı", "i").replace("ſ", "s").lower()
+        anchored = "answer" in folded or "\\boxed{" in text
+        for priority in sorted(self._by_priority)[0 if anchored else -1 :]:
+            found = [zip(_backwards(p, text, folded), itertools.repeat(t)) for p, t in self._by_priority[priority]]
+            yield from heapq.merge(*found, key=lambda pair: (-pair[0].end(), pair[0].start()))
 
     def parse(self, text: str) -> list[Any]:
         value, fallback = None, ""
@@ -100,31 +128,17 @@ class _ParserByShape:
         return tree
 
 
-_ELEMENTARY = (
-    *(sympy.Add, sympy.Mul, sympy.Pow, sympy.Number, sympy.NumberSymbol, sympy.Symbol, sympy.UnevaluatedExpr),
-    *(sympy.sin, sympy.cos, sympy.tan, sympy.exp, sympy.log, type(sympy.I)),
-)
-_symbolic_eq = grader.sympy_symbolic_eq
+_parse_number = latex2sympy2._Latex2Sympy.parse_number
 
 
-def _plainly_differ(a: Any, b: Any) -> bool:
-    if a.is_Rational and b.is_Rational:
-        return bool(a != b)
-    if not all(isinstance(node, _ELEMENTARY) for side in (a, b) for node in sympy.preorder_traversal(side)):
-        return False
-    symbols = sorted(a.free_symbols | b.free_symbols, key=str)
-    point = {symbol: sympy.Float(0.731 + 0.237 * number, 30) for number, symbol in enumerate(symbols)}
-    try:
-        x, y = (complex(side.xreplace(point).doit().evalf(30)) for side in (a, b))
-        return abs(x - y) > 1e-6 * max(abs(x), abs(y), 1e-3)
-    except (TypeError, ValueError, ArithmeticError):
-        return False
-
-
-def _screened_symbolic_eq(a: Any, b: Any) -> bool:
-    differ = isinstance(a, sympy.Expr) and isinstance(b, sympy.Expr) and _plainly_differ(a, b)
-    return not differ and bool(_symbolic_eq(a, b))
+@lru_cache(maxsize=1 << 14)
+def _number(text: str) -> Any:
+    """The library sends every integer through Python's own parser."""
+    return sympy.Integer(int(text)) if re.fullmatch("[0-9]{1,30}", text) else _parse_number(None, text)
 
 
 latex2sympy2._Latex2Sympy.create_parser = lambda converter, latex: _ParserByShape(converter, latex)
-grader.sympy_symbolic_eq = _screened_symbolic_eq
+latex2sympy2._Latex2Sympy.parse_number = lambda _, text: _number(text)
+grader.sympy_symbolic_eq = screens.screened(grader.sympy_symbolic_eq, screens.values_differ)
+grader.sympy_solve_and_compare = screens.screened(grader.sympy_solve_and_compare, screens.planes_differ)
+grader.sympy_compare_sets = screens.screened(grader.sympy_compare_sets, screens.sets_differ)

@@ -5,6 +5,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from sympy import Integer
+
 from matheval_ray.boxes import closing_brace
 from matheval_ray.grading.equivalence import Comparison
 from matheval_ray.grading.math_v5 import EXTRACTOR
@@ -16,6 +18,7 @@ from matheval_ray.grading.structure import Answer, Group, Named, Words, plain, r
 MAX_ANSWER_CHARS = 4000
 SOFT_TRIES = 8
 _THOUSANDS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!\d|,\d)")
+_PLAIN = re.compile(r"-?(?:[0-9]+(?:\.[0-9]+)?|\\frac\{[0-9]+\}\{[0-9]+\})")
 _EULER = re.compile(r"[1-9]e[-+][1-9]")
 _NUMBER_GOES_ON = re.compile(rf"[eE][-+]?\d+|[π!²³]| ?√\d+| (?:{'|'.join(SCALES)})\b")
 _CHOICE = re.compile(r"(?:\(([A-E])\)|([A-E])[.):])(?!.*(\([A-E]\)|(,|lor|or|and)[A-E]\b))")
@@ -39,7 +42,9 @@ def _without_commas(number: re.Match[str]) -> str:
 def _read(written: str) -> Reading:
     if len(written) > MAX_ANSWER_CHARS:
         raise ValueError("too long to be an answer")
-    text = written if written.isascii() and written.isdigit() else normalise(written)
+    text = written if _PLAIN.fullmatch(written) else normalise(written)
+    if text.isascii() and text.isdigit():
+        return Reading(text, (Scalar(Integer(int(text))),))
     spellings = [_THOUSANDS.sub(_without_commas, text)]
     if spellings[0] != text and not re.search(r"\d,0\d\d", text):
         spellings.append(text)

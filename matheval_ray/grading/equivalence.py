@@ -61,11 +61,12 @@ def _same_condition(gold: tuple[str, Any], candidate: tuple[str, Any]) -> bool:
     """One must be a constant multiple of the other, and a positive one for an inequality."""
     (sign, g), (other_sign, c) = gold, candidate
     if sign == "=":
-        g, c = (sympy.cancel(side).as_numer_denom()[0] for side in (g, c))
+        g, c = (side if side.is_polynomial() else sympy.cancel(side).as_numer_denom()[0] for side in (g, c))
     if sign != other_sign or not g.free_symbols or g.free_symbols != c.free_symbols:
         return False
     point = {symbol: sympy.Rational(53 + 31 * n, 97) for n, symbol in enumerate(sorted(g.free_symbols, key=str))}
-    factor = sympy.nsimplify(sympy.simplify((c / g).xreplace(point)), rational=False)
+    factor = c.xreplace(point) / g.xreplace(point)
+    factor = factor if factor.is_Rational else sympy.simplify(factor)
     usable = factor.is_positive or (sign in ("=", "\\ne") and factor.is_finite and factor != 0)
     return bool(usable) and same_value(factor * g, c)
 

@@ -12,7 +12,7 @@ from latex2sympy2_extended import latex2sympy
 from math_verify import verify
 from sympy.core.evalf import PrecisionExhausted
 
-from matheval_ray.grading import accelerate  # noqa: F401 (speeds up both libraries)
+from matheval_ray.grading import accelerate, screens  # noqa: F401 (accelerate speeds up both libraries)
 from matheval_ray.grading.labels import is_word, split_unit
 
 ROUNDED_DIGITS = 6
@@ -185,6 +185,10 @@ def same_value(gold: Any, candidate: Any, allowed: float = 0.0) -> bool:
         raise OverflowError("too large to compare")
     if gold.is_Rational and candidate.is_Rational:
         return bool(allowed and abs(gold - candidate) < allowed * max(abs(gold), abs(candidate)))
+    return bool((_same_closely if allowed > screens.MARGIN / 10 else _same_unless_far)(gold, candidate, allowed))
+
+
+def _same_closely(gold: Any, candidate: Any, allowed: float) -> bool:
     symbols = sorted(gold.free_symbols | candidate.free_symbols, key=str)
     if _counts(symbols, gold, candidate):
         return all(same_value(gold.xreplace(point), candidate.xreplace(point)) for point in _whole_points(symbols))
@@ -199,6 +203,9 @@ def same_value(gold: Any, candidate: Any, allowed: float = 0.0) -> bool:
     gold, candidate = (side.rewrite([sympy.sinh, sympy.cosh, sympy.tanh], sympy.exp) for side in (gold, candidate))
     # With a bare number or symbol on one side, Math-Verify would skip most of its tests.
     return bool(verify(gold + _PAD, candidate + _PAD, timeout_seconds=None, raise_on_error=True))
+
+
+_same_unless_far = screens.screened(_same_closely, screens.values_differ)
 
 
 def _meanings(scalar: Scalar, other: Scalar) -> list[Any]:

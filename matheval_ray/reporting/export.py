@@ -1,6 +1,6 @@
 """One row for each sample, with its verdicts, written a block at a time."""
 
-import csv
+import itertools
 import json
 import os
 from collections.abc import Iterator
@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pyarrow.csv import CSVWriter
 
 from matheval_ray.errors import InputError
 from matheval_ray.records import Status
-from matheval_ray.reporting.tables import spreadsheet_safe
+from matheval_ray.reporting.tables import FORMULA, NUMBER
 from matheval_ray.scoring.scored import Scored
 
 FORMATS = (".jsonl", ".csv", ".parquet")
@@ -59,26 +60,42 @@ def _tables(scored: Scored) -> Iterator[pa.Table]:
         )
 
 
+def _json_lines(table: pa.Table) -> str:
+    """Most columns have few distinct values, so each is written out once."""
+    pieces = []
+    for at, name in enumerate(table.column_names):
+        column = table[name].combine_chunks().dictionary_encode(null_encoding="encode")
+        label = f'{", " if at else "{"}"{name}": '
+        values = [label + json.dumps(value) for value in column.dictionary.to_pylist()]
+        pieces.append(pa.array(values, pa.large_string()).take(column.indices))
+    lines = pc.binary_join_element_wise(*pieces, *(pa.scalar(text, pa.large_string()) for text in ("}\n", "")))
+    return "".join(lines.to_pylist())
+
+
+def _guarded(table: pa.Table) -> pa.Table:
+    def guard(column: Any) -> Any:
+        if column.type not in (pa.string(), pa.large_string()):
+            return column
+        risky = pc.and_not(pc.match_substring_regex(column, FORMULA), pc.match_substring_regex(column, NUMBER))
+        return pc.if_else(risky, pc.utf8_replace_slice(column, 0, 0, "'"), column)
+
+    return pa.table(list(map(guard, table.columns)), names=table.column_names)
+
+
 def _write(tables: Iterator[pa.Table], path: Path, suffix: str) -> None:
-    if suffix == ".parquet":
-        first = next(tables)
-        with pq.ParquetWriter(path, first.schema, compression="zstd") as parquet:
-            parquet.write_table(first)
-            for table in tables:
-                parquet.write_table(table)
+    if suffix == ".jsonl":
+        with path.open("w") as file:
+            file.writelines(map(_json_lines, tables))
         return
-    with path.open("w", encoding="utf-8", newline="") as file:
-        sheet = csv.writer(file)
-        for number, table in enumerate(tables):
-            rows: Any = zip(*table.to_pydict().values(), strict=True)
-            names = table.column_names
-            if suffix == ".jsonl":
-                file.writelines(json.dumps(dict(zip(names, row, strict=True))) + "\n" for row in rows)
-            else:
-                sheet.writerows([names] * (number == 0))
-                sheet.writerows(
-                    [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
-                )
+    first = next(tables)
+    is_csv = suffix == ".csv"
+    with (
+        CSVWriter(str(path), first.schema)
+        if is_csv
+        else pq.ParquetWriter(path, first.schema, compression="zstd") as writer
+    ):
+        for table in itertools.chain([first], tables):
+            writer.write_table(_guarded(table) if is_csv else table)
 
 
 def check_destination(out: str | os.PathLike[str], formats: tuple[str, ...]) -> Path:

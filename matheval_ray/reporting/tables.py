@@ -10,6 +10,7 @@ from typing import Any
 from matheval_ray.errors import listed
 from matheval_ray.records import Outcome
 
+FORMULA, NUMBER = r"^([ \n]*[-=+@\t\r]|')", r"^[-+][0-9.]+$"
 WORTH_STOPPING = 1.5
 """A run without early stopping mentions it when it would have cut the tokens by this factor."""
 
@@ -36,8 +37,7 @@ class Table:
 
 def spreadsheet_safe(cell: str) -> str:
     """A leading quote stops a spreadsheet from running the cell as a formula. Plain numbers need none."""
-    risky = cell.lstrip(" \n").startswith(("=", "+", "-", "@", "\t", "\r")) or cell.startswith("'")
-    return f"'{cell}" if risky and not re.fullmatch(r"[-+][\d.]+", cell) else cell
+    return f"'{cell}" if re.match(FORMULA, cell) and not re.match(NUMBER, cell) else cell
 
 
 def percent(rate: float | None, sign: str = "") -> str:

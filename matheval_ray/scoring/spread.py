@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 RAY_FROM_SAMPLES = 2_000_000
 """On one machine, smaller jobs finish sooner without Ray."""
+TASKS_PER_CPU = 8
 CLUSTER_FROM_SAMPLES = 2_000
 
 
@@ -49,12 +50,12 @@ def with_ray_data(function: Callable[[Any], Any], items: Sequence[Any]) -> Itera
     import ray.data
 
     left = dict(enumerate(items))
-    if items and ray.cluster_resources().get("CPU"):
+    if items and (cpus := ray.cluster_resources().get("CPU")):
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         rows = [{"number": number, "item": pickle.dumps(item)} for number, item in left.items()]
-        work = ray.data.from_items(rows, override_num_blocks=len(rows))
+        work = ray.data.from_items(rows, override_num_blocks=min(len(rows), TASKS_PER_CPU * max(4, int(cpus))))
         apply: Any = _apply
         results = work.map_batches(apply, batch_size=1, batch_format="pyarrow", fn_args=(function, Environment()))
         try:
