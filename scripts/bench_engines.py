@@ -174,11 +174,15 @@ CONTENDERS = {
 
 
 def main(options: dict[str, Any]) -> None:
-    options["requests"] = options["requests"] or (PROBLEMS * 32 if options["mode"] == "throughput" else PROBLEMS * 256)
+    options["requests"] = options["requests"] or (PROBLEMS * 64 if options["mode"] == "throughput" else PROBLEMS * 256)
     results: dict[str, Any] = {}
     for contender in options["contenders"] or list(CONTENDERS)[: 3 if options["mode"] == "throughput" else 2]:
         with tempfile.TemporaryDirectory() as scratch:
-            environment = os.environ | QUIET | (CPU_VLLM_ENVIRONMENT if is_cpu_build() else {})
+            environment = (
+                os.environ
+                | QUIET
+                | (CPU_VLLM_ENVIRONMENT | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"} if is_cpu_build() else {})
+            )
             environment["BENCH_OPTIONS"] = json.dumps(options | {"scratch": scratch, "contender": contender})
             done = subprocess.run(
                 [sys.executable, "-m", "scripts.bench_engines"], env=environment, capture_output=True, text=True

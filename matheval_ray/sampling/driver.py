@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 Score = Callable[[Plan], dict[str, Any] | None]
 Progress = Callable[[list[dict[str, Any]]], None]
 
-TICK_SECONDS = 0.05
+TICK_SECONDS = 0.1
 LOG_SECONDS = 0.25
 """Commits that arrive within this time share a log entry."""
 PUBLISH_SECONDS = 1.0
