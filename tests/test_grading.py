@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import psutil
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import matheval_ray as me
@@ -180,10 +180,14 @@ SHAPES = [
     r"(x+#)(x-#)",
     r"\sin(#x)",
     r"#.#",
+    r"##.##",
+    r"-#^\circ",
 ]
 
 
-@given(st.sampled_from(SHAPES), st.randoms())
+@pytest.mark.parametrize("shape", SHAPES)
+@settings(max_examples=15)
+@given(st.randoms())
 def test_the_screens_change_no_verdict_between_answers_of_one_shape(shape, chance):
     gold, answer = (re.sub("#", lambda _: chance.choice("0124"), shape) for _ in range(2))
     assert boxed(answer, gold, parser="math-v5-dual").strict == serial_verdict(f"\\boxed{{{answer}}}", gold)[0]

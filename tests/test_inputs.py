@@ -38,10 +38,11 @@ def load(name, content, **spec):
         ("a.csv", "ID;Problem;Answer;\n" + "".join(";".join(row) + ";\n" for row in ROWS)),
         ("a.tsv", "id\tquestion\tfinal answer\n" + "".join("\t".join(row) + "\n" for row in ROWS)),
         ("a.json", json.dumps(RECORDS)),
+        ("a.jsonl", json.dumps(RECORDS, indent=1)),
         ("a.json", "\n".join(map(json.dumps, RECORDS))),
         ("a.jsonl.gz", gzip.compress("\n\n".join(map(json.dumps, RECORDS)).encode())),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_files_as_people_save_them(name, content):
     assert load(name, content) == ROWS

@@ -79,7 +79,11 @@ def padded_checkpoint(folder):
 
 def test_two_replicas_sample_and_stop_early():
     path = config(
-        "two", runtime={"max_num_seqs": 8}, cluster={"min_replicas": 2}, samples_per_problem=32, stop_after_correct=3
+        "two",
+        runtime={"max_num_seqs": 8, "max_num_batched_tokens": 1024, "enable_prefix_caching": False},
+        cluster={"min_replicas": 2},
+        samples_per_problem=32,
+        stop_after_correct=3,
     )
     assert "2 replica(s)," in succeed("run", path).stderr
     starter = me.score("two")["datasets"]["starter"]

@@ -1,5 +1,6 @@
 """Each command parses its arguments, calls the verb of the same name, and prints."""
 
+import io
 import sys
 import time
 from collections.abc import Sequence
@@ -260,6 +261,8 @@ def init(directory: Annotated[str, typer.Argument(help="Where to write config.ya
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="matheval")
     except MathevalError as error:

@@ -78,6 +78,8 @@ class VllmEngine(CheckpointEngine):
     def arguments(self) -> dict[str, Any]:
         """For `AsyncEngineArgs`, or `LLM`."""
         defaults = {"enable_prefix_caching": True, "disable_log_stats": True}
+        if is_cpu_build():  # there, vLLM crashes when it splits the prompt of a request that has a seed
+            defaults["enable_chunked_prefill"] = False
         files = {
             "model": fetch(str(self.model.path), self.model.revision, True),
             "tokenizer": tokenizer_folder(self.model),

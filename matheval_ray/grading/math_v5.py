@@ -1,12 +1,11 @@
 """math-eval's `math-v5-dual` family, with its quirks. The versions differ only in which failures abort a replay."""
 
 import re
-from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
 from math_verify import ExprExtractionConfig, LatexExtractionConfig, verify
-from sympy import Integer, Rational
+from sympy import Float, Integer, Rational
 
 from matheval_ray.grading.accelerate import Extractor
 from matheval_ray.grading.parsers import Candidate
@@ -14,14 +13,17 @@ from matheval_ray.grading.parsers import Candidate
 EXTRACTOR = Extractor(LatexExtractionConfig(boxed_match_priority=0), ExprExtractionConfig())
 _DELIMITERS = (("$", "$"), ("\\(", "\\)"), ("\\[", "\\]"))
 _MAY_BE_HUGE = re.compile(r"\^(?!\d(?!\d)|\{\d\}|\{?\\circ)|[!E]|\de|binom|.{200}")
-_INTEGER = re.compile(r"-?[0-9]{1,30}")
+_INTEGER = re.compile(r"(-?[0-9]{1,30})(\^\\circ|\^\{\\circ\})?")
+_DECIMAL = re.compile(r"(?!0\.5$)[0-9]{1,9}\.[0-9]{1,6}")
 _FRACTION = re.compile(r"(-?)\\[dt]?frac\{([0-9]{1,30})\}\{([1-9][0-9]{0,30})\}")
 
 
 def _parse_math(text: str) -> list[Any]:
     text = text.strip()
-    if _INTEGER.fullmatch(text):
-        return [Integer(int(text)), text]
+    if integer := _INTEGER.fullmatch(text):
+        return [Integer(int(integer[1])), text]
+    if _DECIMAL.fullmatch(text):
+        return [Float(text), text]
     if fraction := _FRACTION.fullmatch(text):
         return [Rational(int(fraction[1] + fraction[2]), int(fraction[3])), re.sub("[dt]frac", "frac", text)]
     delimited = any(text.startswith(left) and text.endswith(right) for left, right in _DELIMITERS)
@@ -32,7 +34,7 @@ def _printed(parsed: list[Any]) -> str:
     """The original prints each answer, and fails where that does. It is slow, and only something huge can fail it."""
     value, written = parsed[0], parsed[-1]
     if isinstance(value, Rational):
-        return str(Fraction(value.p, value.q))
+        return str(value.p) if value.q == 1 else f"{value.p}/{value.q}"
     return str(value) if not isinstance(written, str) or _MAY_BE_HUGE.search(written) else "".join(written.split())
 
 

@@ -92,6 +92,8 @@ def describe_faults(error: ValidationError, place: str) -> str:
     for fault in error.errors()[:10]:
         key = ".".join(map(str, fault["loc"]))
         message = "missing; add it" if fault["type"] == "missing" else fault["msg"].removeprefix("Value error, ")
+        if fault["input"] is None:
+            message = "empty; give it a value, or remove it"
         lines.append(f"{place}: {key}: {message}" if key else f"{place}: {message}")
     return "\n".join(lines)
 

@@ -21,7 +21,7 @@ ID = ("id", "unique_id", "problem_id", "question_id", "uid", "problem_idx", "idx
 PROBLEM = ("problem", "question")
 ANSWER = ("answer", "final_answer", "gold_answer", "gold", "ground_truth", "expected_answer", "target")
 SOLUTION = ("solution",)
-_LOST_BACKSLASH = re.compile(r"[\f\x08][a-z]|\t(?:ext|imes|heta|an|frac)|\right\b")
+_LOST_BACKSLASH = re.compile(r"[\0-\x08\f\x1b]|\t(?:ext|imes|heta|an|frac)|\right\b")
 
 
 class Entry(NamedTuple):

@@ -85,6 +85,9 @@ def _json_lines(path: Path) -> Iterator[Row]:
         for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARS), ""), 1):
             if len(line) == MAX_ROW_CHARS:
                 raise InputError(f"{path}, line {number} is over {MAX_ROW_CHARS:,} characters. Split it.")
+            if number == 1 and line.lstrip().startswith("["):  # a JSON list under the wrong suffix
+                yield from _json_document(path)
+                return
             if line := line.strip():
                 yield _row(f"{path}, line {number}", _decode(line, path, number))
 

@@ -170,7 +170,7 @@ class Crew:
             self._start_error = MathevalError(
                 f"The engine failed to start {START_TRIES} times. The last error was:\n{error}"
             )
-            log.warning("A replica failed to start: %s", str(error).splitlines()[0])
+            log.warning("A replica failed to start: %s", error)
 
     async def _work(self, member: Member) -> str | None:
         """Until the replica has nothing left to do; or until it crashes, and then the error."""
@@ -224,7 +224,7 @@ class Crew:
             self.runs[number].work.lost(member.number, crash)
         member.lanes.clear()
         if crash:
-            log.warning("Replacing a replica. %s", crash.splitlines()[0])
+            log.warning("Replacing a replica. %s", crash)
             self._crashes += 1
             if self._crashes >= BARREN_CRASHES:
                 self._fail(

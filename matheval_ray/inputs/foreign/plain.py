@@ -104,6 +104,8 @@ def read_table(path: Path, facts: Facts) -> Iterator[Found]:
                 )
             found = Found(row.place, problem, index if index is None or spelled_out else index + at, fields)
             yield _with_export_columns(found, one, facts) if exported else found
+    if not problems:
+        raise InputError(f"{path} holds no samples. Write it again, or leave it out.")
     if len({p.columns.get("dataset") for p in problems.values()}) > 1:
         log.warning("%s is one dataset, though its 'dataset' column varies. Split it, or score --by dataset.", path)
     if len({(p.dataset, p.text or p.id) for p in problems.values()}) < len(problems) * 0.75:
