@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-# Runs are held as problems-by-depth arrays, which these limits keep to a few gigabytes.
+# Runs are held as problems-by-depth arrays, which these limits keep within one machine's memory.
 MAX_DEPTH = 65_536
 MAX_SAMPLES = 200_000_000
 
