@@ -40,6 +40,7 @@ def test_jobs_exit_truthfully_keep_results_and_leak_no_key(tmp_path):
         assert "temporary working directory" in job.communicate()[0]
         assert job.returncode != 0
 
+        (project / "new").touch()  # a package that no node has unpacked yet
         shared = f"output.root={experiment.config['output']['root']}"
         job = cluster.job(
             "run", "here.yaml", "--run-id", "run", "--set", shared, options=["--working-dir", str(project)]

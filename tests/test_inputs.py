@@ -73,10 +73,12 @@ def test_numbers_solutions_and_mappings():
         ("a.jsonl", '\n{"problem": "p", "answer": }', "line 2, column 28: not valid JSON"),
         ("a.jsonl", '{"problem": "p", "solution": "It is clearly four."}', "marks no answer"),
         ("a.jsonl", '{"problem": "p", "result": 1}', "no 'answer' column; it has problem, result"),
+        ("a.csv", CLEAN + "d,Half,2-Jan\n", "line 5: the answer '2-Jan' looks like a date"),
+        ("a.csv", "problem;answer\nHalf;0,5", "line 2: '0,5' could be a decimal or a list"),
         ("a.xlsx", "", "must end in"),
         ("a.jsonl", "", "holds no problems"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_bad_datasets_name_the_place(name, content, message):
     with pytest.raises(me.InputError, match=message):

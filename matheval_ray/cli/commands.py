@@ -237,7 +237,7 @@ def import_(
     """
     found = api.import_(*sources, out=out, tolerance=tolerance)
     terminal.say(
-        f"Imported {found['samples']:,} samples of {found['problems']:,} problems, depth {found['depth']}, "
+        f"Imported {found['samples']:,} sample(s) of {found['problems']:,} problem(s), depth {found['depth']}, "
         f"into {found['run']}"
     )
 

@@ -108,9 +108,9 @@ def progress_bars() -> Iterator[Callable[[list[dict[str, Any]]], None] | None]:
 
     bars = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(16),
+        progress.BarColumn(10),
         progress.MofNCompleteColumn(),
-        progress.TextColumn("{task.fields[detail]}", markup=False, table_column=table.Column(ratio=1)),
+        progress.TextColumn("{task.fields[detail]}", markup=False, table_column=table.Column(ratio=1, no_wrap=True)),
         console=console.Console(stderr=True),
         transient=True,
         expand=True,

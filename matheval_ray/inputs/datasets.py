@@ -21,6 +21,9 @@ ID = ("id", "unique_id", "problem_id", "question_id", "uid", "problem_idx", "idx
 PROBLEM = ("problem", "question")
 ANSWER = ("answer", "final_answer", "gold_answer", "gold", "ground_truth", "expected_answer", "target")
 SOLUTION = ("solution",)
+_MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_DATE = re.compile(rf"\d\d?[-.] ?{_MONTH}|{_MONTH}-\d\d")
+_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d\d?|\d{4,}))")
 _LOST_BACKSLASH = re.compile(r"[\0-\x08\f\x1b]|\t(?:ext|imes|heta|an|frac)|\right\b")
 
 
@@ -39,6 +42,15 @@ def _column(row: Row, chosen: str | None, usual: Sequence[str]) -> str | None:
 def _check_answer(row: Row, name: str, chosen: bool) -> None:
     if _LOST_BACKSLASH.search(row.text(name)):
         raise InputError(f"{row.place}: '{name}' holds a control character. In JSON, write \\\\frac for \\frac.")
+    if _DATE.fullmatch(written := row.text(name).strip()):
+        raise InputError(
+            f"{row.place}: the answer '{written}' looks like a date that a spreadsheet made of a fraction. "
+            "Retype it as text."
+        )
+    if row.separator == ";" and _DECIMAL_COMMA.fullmatch(written):
+        raise InputError(
+            f"{row.place}: '{written}' could be a decimal or a list. Write a point, or a space after the comma."
+        )
     golds = {other: gold_in(text) or text for other in ANSWER if not chosen and (text := row.text(other).strip())}
     if len(set(golds.values())) > 1:
         raise InputError(

@@ -24,7 +24,8 @@ def hub_errors(repository: str) -> Iterator[None]:
         reason = str(error).strip().splitlines()[0]
         raise InputError(
             f"Cannot fetch '{repository}' from the Hugging Face Hub: {reason}\n"
-            "Check the name and the network; set HF_TOKEN if it is private or gated; or give a local path."
+            "If you meant a local path, it doesn't exist. Otherwise check the name and the network, "
+            "and set HF_TOKEN if it is private or gated."
         ) from None
 
 

@@ -25,6 +25,7 @@ class Row(NamedTuple):
     place: str
     cells: dict[str, Any]
     """By `column_name`."""
+    separator: str = ""
 
     def first(self, *names: str) -> str | None:
         """The first of these columns that the row has."""
@@ -141,7 +142,9 @@ def _delimited(path: Path, landmarks: Collection[str]) -> Iterator[Row]:
                 if any(cell.strip() for cell in cells[len(names) :]):
                     raise InputError(f"{place} has more cells than the header. Quote cells that hold {separator!r}.")
                 if any(cell.strip() for cell in cells) and [column_name(cell[:99]) for cell in cells] != names:
-                    yield Row(place, {name: cell for name, cell in itertools.zip_longest(names, cells) if name})
+                    yield Row(
+                        place, {name: cell for name, cell in itertools.zip_longest(names, cells) if name}, separator
+                    )
         except csv.Error as error:
             raise InputError(f"{place}: {error}. Check the quotation marks there.") from None
 

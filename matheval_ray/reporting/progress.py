@@ -14,7 +14,7 @@ LINE_SECONDS = 15
 def describe(progress: dict[str, Any]) -> str:
     parts = [progress["state"]]
     if progress["state"] == "sampling":
-        parts += [f"depth {progress['depth']}", f"{progress['replicas']} replica(s)"]
+        parts = [f"depth {progress['depth']}", f"{progress['replicas']} replica(s)"]
         parts += [f"{progress['tokens_per_second'] or 0:,.0f} tokens/s", f"ETA {duration(progress['eta_seconds'])}"]
     if progress.get("waiting_for"):
         parts.append(f"{progress['pending_replicas']} replica(s) waiting for {progress['waiting_for']}")

@@ -110,7 +110,7 @@ def score_tables(score: dict[str, Any]) -> Iterator[Table]:
         strict, curve = dataset["strict"], dataset["strict"]["pass_at_k"]
         others = {
             "rules only": dataset.get("judge", {}).get("rule_only_pass_at_k"),
-            "soft": dataset["soft"].get("pass_at_k"),
+            "soft pass@k": dataset["soft"].get("pass_at_k"),
             "if truncated\nwere right": (strict["if_truncated_were_correct"] or {}).get("pass_at_k"),
             "maj@k": strict["maj_at_k"],
         }
@@ -138,7 +138,16 @@ def score_tables(score: dict[str, Any]) -> Iterator[Table]:
 def comparison_tables(comparison: dict[str, Any]) -> Iterator[Table]:
     names = {side: comparison[side] for side in ("base", "target")}
     if settings := comparison["settings_that_differ"]:
-        rows = [[name, *("default" if v is None else str(v)[:200] for v in pair)] for name, pair in settings.items()]
+        rows = [
+            [
+                name,
+                *(
+                    "(not set)" if v is None else f"{str(v)[:24]}...{str(v)[-24:]}" if len(str(v)) > 51 else str(v)
+                    for v in pair
+                ),
+            ]
+            for name, pair in settings.items()
+        ]
         yield Table("Settings that differ", ["setting", *names.values()], rows)
     for name, dataset in comparison["datasets"].items():
         rows = [
@@ -163,7 +172,7 @@ def comparison_tables(comparison: dict[str, Any]) -> Iterator[Table]:
             for k, sets in dataset["sets"].items()
         ]
         notes = [
-            f"{kind} at k = {deepest[0]}: {listed(ids, 20)}"
+            f"{kind} at k = {deepest[0]}, by id: {listed(ids, 20)}"
             for kind in kinds[1:]
             if (ids := deepest[1][kind]["problem_ids"])
         ]

@@ -29,7 +29,8 @@ from matheval_ray.store.upkeep import tidy
 log = logging.getLogger(__name__)
 
 RATE_WINDOW_SECONDS = 60
-SURVEY_SECONDS = 5
+SURVEY_CELLS_PER_SECOND = 2_000_000
+"""Working out the depth and the curve reads the whole ledger, so large runs do it less often."""
 
 
 class ActiveRun:
@@ -138,7 +139,7 @@ class ActiveRun:
         """Runs in a thread, one call at a time. Only it touches the ledger while the run is sampled."""
         if commits:
             self.journal.append(commits)
-        if time.monotonic() - self._surveyed_at >= SURVEY_SECONDS:
+        if time.monotonic() - self._surveyed_at >= max(1, self.journal.ledger.done.size / SURVEY_CELLS_PER_SECOND):
             ledger = self.journal.ledger
             depths = ledger.depths()
             depth, curve = int(depths.min()), None

@@ -26,6 +26,8 @@ BARREN_CRASHES = 20
 """Crashes in a row, with no sample committed between, that end a run. Isolating one fatal sample takes up to 10."""
 SETTLE_SECONDS = 10
 """After this long, a replica's load shows how many samples its memory really holds."""
+PLACING_SECONDS = 3
+"""Placing a replica takes this long even when there is room."""
 REPLY_GRACE_SECONDS = 5
 
 
@@ -242,6 +244,6 @@ class Crew:
         staying = self.staying
         ready = sum(member.ready_at is not None for member in staying)
         reason = "the engine to start" if len(staying) > ready else None
-        if any(member.node is None for member in staying):
+        if any(m.node is None and time.monotonic() - m.asked_at > PLACING_SECONDS for m in staying):
             reason = self.pool.why_pending(self.gpus) if all(m.node is None or m.ready_at for m in staying) else reason
         return {"replicas": ready, "pending_replicas": len(staying) - ready, "waiting_for": reason}

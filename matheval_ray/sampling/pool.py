@@ -42,6 +42,7 @@ class Member:
     ready_at: float | None = None
     width: int = 0
     """How many samples it last had, or had room for."""
+    asked_at: float = field(default_factory=time.monotonic)
     leaving: bool = False
     lanes: set[int] = field(default_factory=set)
     task: "asyncio.Task[None] | None" = None

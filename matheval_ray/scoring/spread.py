@@ -1,6 +1,7 @@
 """Two ways to map the same batch function over work: threads here, or Ray Data. Results come in any order."""
 
 import logging
+import os
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -47,6 +48,8 @@ def with_ray_data(function: Callable[[Any], Any], items: Sequence[Any]) -> Itera
     """What fails on the cluster is done again here: the fault may be that of a node, such as one
     without the storage.
     """
+    if not os.stat(".").st_nlink:  # nodes on one machine replace a job's working directory
+        os.chdir(os.sep)
     import ray.data
 
     left = dict(enumerate(items))

@@ -97,9 +97,8 @@ def place_for(name: str | os.PathLike[str]) -> Folder:
 
 def locate(run: RunRef) -> list[Folder]:
     """The runs that a path, URI, id or config file stands for; the latest for None."""
-    root = Folder(default_root())
     if run is None:
-        return [_latest(root)]
+        return [_latest(Folder(default_root()))]
     name = os.fspath(run)
     if name.lower().endswith((".yaml", ".yml", ".json")) and Path(name).is_file():
         from matheval_ray.inputs.configs import load_configs
@@ -108,9 +107,11 @@ def locate(run: RunRef) -> list[Folder]:
         if started := [folder for folder in folders if folder.exists("run.json")]:
             return started
         raise InputError(f"{name} has made no run at {folders[0]}. Run it first, or name the run by its id or path.")
-    for folder in [Folder(name)] + ([] if "://" in name else [root / name]):
-        if not (folder.is_local and Path(folder.uri).is_file()) and folder.exists("run.json"):
-            return [folder]
+    if not Path(name).is_file() and Folder(name).exists("run.json"):
+        return [Folder(name)]
+    root = Folder(default_root())
+    if "://" not in name and not os.path.isabs(name) and (root / name).exists("run.json"):
+        return [root / name]
     known = root.folders()
     hint = nearest(name, known) if known else "`matheval run` or `matheval import` makes one."
     raise InputError(f"There is no run at '{name}', nor under {root}. {hint}")

@@ -32,8 +32,8 @@ def _problem(row: Row, dataset: str, exported: bool) -> Problem:
         tolerance, columns = float(row.text("tolerance") or 0), json.loads(row.text("problem_columns") or "{}")
         return Problem(dataset, id_, text, answer, tolerance, columns)
     if not row.first(*PROBLEM) and row.first(*ID):
-        return replace(read_entry(Row(row.place, cells | {"problem": "-"}), dataset, 0, _SPEC).problem, text="")
-    problem = read_entry(Row(row.place, cells), dataset, 0, _SPEC).problem
+        return replace(read_entry(row._replace(cells=cells | {"problem": "-"}), dataset, 0, _SPEC).problem, text="")
+    problem = read_entry(row._replace(cells=cells), dataset, 0, _SPEC).problem
     return problem if row.first(*ID) else replace(problem, id=digest(problem.text)[:10])
 
 
