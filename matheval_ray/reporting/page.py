@@ -43,7 +43,7 @@ def write_report(
     runs: Sequence[Scored], out: Path, limit: int | None, ks: Sequence[int], formats: Sequence[str]
 ) -> list[Path]:
     """Files in the other `formats` go beside `out`, named after it."""
-    scores = [summarise(scored, limit, ks, soft=True, by=()) for scored in runs]
+    scores = [summarise(scored, limit, ks, soft=True, by=(), brief=True) for scored in runs]
     if len({score["run"] for score in scores}) < len(scores):
         scores = [score | {"run": "/".join(score["path"].split("/")[-2:])} for score in scores]
     differences = {}

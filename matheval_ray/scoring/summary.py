@@ -12,7 +12,7 @@ from matheval_ray.inputs.tables import column_name
 from matheval_ray.records import Status
 from matheval_ray.scoring.pipeline import grade_run
 from matheval_ray.scoring.scored import Scored, choose_ks, known_samples, usable
-from matheval_ray.scoring.verdicts import MODES, NONE
+from matheval_ray.scoring.verdicts import NONE
 from matheval_ray.stats.estimators import Tally
 from matheval_ray.stats.evidence import Bounds, Evidence, Flags, Ints, first
 from matheval_ray.stats.intervals import estimate
@@ -55,22 +55,20 @@ def _scores(correct: Flags, votes: Ints, evidence: Evidence, ks: Sequence[int]) 
     }
 
 
-def _mode(scored: Scored, rows: Ints, mode: str, ks: Sequence[int]) -> dict[str, Any]:
+def _mode(scored: Scored, rows: Ints, mode: str, ks: Sequence[int], brief: bool) -> dict[str, Any]:
     evidence, statuses = scored.evidence.of(rows), scored.verdicts.statuses(mode)[rows]
-    correct, votes, truncated = (
-        statuses == Status.correct.value,
-        scored.votes(rows, mode),
-        scored.run.index.truncated[rows],
-    )
-    scores = _scores(correct, votes, evidence, ks)
-    return scores | {
+    correct, votes = statuses == Status.correct.value, scored.votes(rows, mode)
+
+    def scores(flags: Flags, whole: bool) -> dict[str, Any]:
+        return _scores(flags, votes, evidence, ks) if whole else {"pass_at_k": pass_curve(Tally(flags, evidence), ks)}
+
+    hopeful = correct | scored.run.index.truncated[rows]
+    return scores(correct, mode == "strict" or not brief) | {
         "status_counts": {s.name: int(evidence.total(statuses == s.value).sum()) for s in Status},
         "status_rates": {s.name: _rate(evidence, statuses == s.value) for s in Status},
         **_share("parser_error", evidence, statuses >= Status.parse_error.value),
         **_share("evaluation_failure", evidence, statuses >= Status.no_candidate.value),
-        "if_truncated_were_correct": _scores(correct | truncated, votes, evidence, ks)
-        if (truncated & ~correct).any()
-        else None,
+        "if_truncated_were_correct": scores(hopeful, not brief) if (hopeful != correct).any() else None,
     }
 
 
@@ -194,7 +192,7 @@ def _judge_figures(scored: Scored, rows: Ints, ks: Sequence[int]) -> dict[str, A
     }
 
 
-def _dataset(scored: Scored, rows: Ints, ks: Sequence[int], soft: bool) -> dict[str, Any]:
+def _dataset(scored: Scored, rows: Ints, ks: Sequence[int], soft: bool, brief: bool) -> dict[str, Any]:
     run, v, evidence = scored.run, scored.verdicts, scored.evidence.of(rows)
     tokens, unboxed, blank = run.index.tokens[rows], *(m[rows] == Status.no_candidate.value for m in (v.strict, v.soft))
     counted = evidence.total(tokens >= 0)
@@ -214,12 +212,12 @@ def _dataset(scored: Scored, rows: Ints, ks: Sequence[int], soft: bool) -> dict[
             "no_complete_box": int(evidence.total(unboxed & ~blank).sum()),
         },
         "stopping" if run.ledger.rule else "stopping_would_save": _stopping(scored, rows),
-        "strict": _mode(scored, rows, MODES[0], ks),
+        "strict": _mode(scored, rows, "strict", ks, brief),
         "soft": {},
     }
     if soft:
         summary["soft"] = (
-            summary["strict"] if (v.strict[rows] == v.soft[rows]).all() else _mode(scored, rows, MODES[1], ks)
+            summary["strict"] if (v.strict[rows] == v.soft[rows]).all() else _mode(scored, rows, "soft", ks, brief)
         )
         summary |= _share("soft_recovery", evidence, (v.correct("soft") & ~v.correct())[rows])
         summary["interaction_counts"] = _interactions(scored, rows)
@@ -241,12 +239,15 @@ def check_columns(columns: Sequence[str], known: set[str]) -> None:
             raise InputError(f"--by: no problem has a column '{column}'. {hint}")
 
 
-def summarise(scored: Scored, limit: int | None, ks: Sequence[int], soft: bool, by: Sequence[str]) -> dict[str, Any]:
+def summarise(
+    scored: Scored, limit: int | None, ks: Sequence[int], soft: bool, by: Sequence[str], brief: bool = False
+) -> dict[str, Any]:
+    """`brief` leaves out the costly figures that no table shows."""
     run, datasets = scored.run, {}
     tools = _tools(scored) if run.manifest.experiment.get("tools") else None
     for name, rows in run.datasets.items():
         evidence = scored.evidence.of(rows)
-        datasets[name] = summary = _dataset(scored, rows, choose_ks(ks, evidence.depth), soft)
+        datasets[name] = summary = _dataset(scored, rows, choose_ks(ks, evidence.depth), soft, brief)
         summary["by"] = {column: _by_column(scored, rows, column_name(column)) for column in by}
         if tools:
             summary["tools"] = _tool_figures(

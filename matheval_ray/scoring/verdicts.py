@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 
 NONE = -1
 """No verdict yet, no answer, or no vote."""
-MODES = ("strict", "soft")
 
 Cells = tuple[NDArray[Any], NDArray[Any]]
 
