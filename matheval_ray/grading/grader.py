@@ -139,6 +139,8 @@ def check_golds(parser: Parser, problems: Sequence[Problem], places: Sequence[st
     bad = {gold for gold, finding in zip(golds, findings, strict=True) if finding.status != Status.correct}
     if faults := [f"{place} ({p.answer[:60]})" for p, place in zip(problems, places, strict=True) if p.answer in bad]:
         raise InputError(f"The parser '{parser.id}' cannot read the answer at {listed(faults)}. Correct its LaTeX.")
+    if parser.whole_is_strict:
+        return
     # Read as an answer, a gold that is not mathematics gives a parse error.
     findings = ask(parser, [Question("0", 0.0, Candidate(gold)) for gold in golds])
     textual = {gold for gold, finding in zip(golds, findings, strict=True) if finding.status == Status.parse_error}
