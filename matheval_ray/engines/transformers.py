@@ -4,6 +4,7 @@ Requests run in waves: each distinct prompt is prefilled once, and a finished ro
 """
 
 import asyncio
+import os
 import queue
 import random
 import threading
@@ -49,6 +50,7 @@ class TransformersEngine(CheckpointEngine):
             raise InputError("model.runtime.tensor_parallel_size needs model.backend: vllm.")
 
     async def start(self) -> None:
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # spinning threads crawl when anything else wants a core
         import torch
         from transformers import AutoModelForCausalLM
 
