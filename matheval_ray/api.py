@@ -37,6 +37,7 @@ def run(
 
     Bad input raises before anything is sampled. A run that fails or is stopped later says so in its outcome.
     """
+    from matheval_ray.grading.parsers import JUDGED
     from matheval_ray.inputs.configs import load_configs
     from matheval_ray.reporting.progress import ProgressLines
     from matheval_ray.sampling.driver import run_plans
@@ -52,7 +53,7 @@ def run(
         return [Outcome(str(plan.folder), "planned", plan=plan.describe()) for plan in plans]
 
     def rules_score(plan: Plan) -> dict[str, Any] | None:
-        return None if plan.config.scoring.parser in ("judge", "cascade") else score(str(plan.folder))
+        return None if plan.config.scoring.parser in JUDGED else score(str(plan.folder))
 
     def judged(outcome: Outcome) -> Outcome:  # only now, so that the judge finds the GPUs free
         if outcome.score or outcome.state != "complete":

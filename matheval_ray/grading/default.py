@@ -21,7 +21,7 @@ _THOUSANDS = re.compile(r"(?<![\d.])(?<!\d,)[1-9]\d{0,2}(?:,\d{3})+(?!\d|,\d)")
 _PLAIN = re.compile(r"-?(?:[0-9]+(?:\.[0-9]+)?|\\frac\{[0-9]+\}\{[0-9]+\})")
 _EULER = re.compile(r"[1-9]e[-+][1-9]")
 _NUMBER_GOES_ON = re.compile(rf"[eE][-+]?\d+|[π!²³]| ?√\d+| (?:{'|'.join(SCALES)})\b")
-_CHOICE = re.compile(r"(?:\(([A-E])\)|([A-E])[.):])(?!.*(\([A-E]\)|(,|lor|or|and)[A-E]\b))")
+_CHOICE = re.compile(r"(?:\(([A-E])\)|([A-E])[.):])(?!.*(?:\([A-E]\)|(?:,|lor|or|and)[A-E]\b))")
 
 
 class Reading(NamedTuple):
@@ -112,7 +112,7 @@ def same(gold: Reading, candidate: Reading, tolerance: float) -> bool:
     if gold.text == candidate.text and bool(gold.answers) == bool(candidate.answers):
         return True
     if re.fullmatch(r"\(?[A-E]\)?", gold.text) and (choice := _CHOICE.match(candidate.text)):
-        return gold.text.strip("()") in choice.groups()[:2]
+        return gold.text.strip("()") in choice.groups()
     if any(isinstance(answer, Words) for answer in gold.answers + candidate.answers):
         as_text = gold.text.casefold().rstrip(".") == candidate.text.casefold().rstrip(".")
         return as_text or bool(set(gold.answers) & set(candidate.answers))

@@ -1,6 +1,5 @@
 """One run while a driver holds it: its lease, its log, and its assignments."""
 
-import logging
 import time
 from collections import deque
 from typing import Any
@@ -25,8 +24,6 @@ from matheval_ray.store.ledger import Commit, Ledger
 from matheval_ray.store.manifest import write_manifest, write_problems
 from matheval_ray.store.run import Run
 from matheval_ray.store.upkeep import tidy
-
-log = logging.getLogger(__name__)
 
 RATE_WINDOW_SECONDS = 60
 SURVEY_CELLS_PER_SECOND = 2_000_000
@@ -118,15 +115,15 @@ class ActiveRun:
             self.fail(event.error)
 
     def _accept(self, replica: int, commit: Commit, handed_back: list[Key]) -> None:
-        saved = {key: name for name, keys in commit.checkpoints.items() for key in keys}
         if not self.work.owns(replica, commit.keys):
             raise AssertionError("a replica committed samples that are not its own")
         # A sample can fail, and pass to another replica, while its checkpoint is being written.
-        saved = {key: name for key, name in saved.items() if self.work.owners.get(key) == replica}
         checkpoints = {
-            name: kept for name, keys in commit.checkpoints.items() if (kept := [k for k in keys if k in saved])
+            name: kept
+            for name, keys in commit.checkpoints.items()
+            if (kept := [key for key in keys if self.work.owners.get(key) == replica])
         }
-        self.checkpoints |= saved
+        self.checkpoints |= {key: name for name, keys in checkpoints.items() for key in keys}
         for key in commit.keys:
             self.checkpoints.pop(key, None)
         self.work.release(replica, commit.keys)
@@ -164,26 +161,23 @@ class ActiveRun:
 
     def publish(self, state: str, pool: dict[str, Any]) -> dict[str, Any]:
         """Put the run's progress where `status` reads it, and return it with the counts that a progress bar needs."""
-        now = time.monotonic()
-        if self.tokens or len(self._history) > 1:
-            self._history.append((now, self.tokens, self.finished))
-        else:  # rates count from the first token
-            self._history = deque([(now, 0, self.finished)])
+        now, finished = time.monotonic(), self.finished
+        if not self.tokens:  # rates count from the first token
+            self._history.clear()
+        self._history.append((now, self.tokens, finished))
         while now - self._history[0][0] > RATE_WINDOW_SECONDS and len(self._history) > 2:
             self._history.popleft()
-        then, tokens, finished = self._history[0] if self._history else (now, 0, 0)
-        remaining, seconds = round(self.work.dispatcher.expected_remaining()), now - then
+        then, tokens_then, finished_then = self._history[0]
+        remaining, seconds, gained = (
+            round(self.work.dispatcher.expected_remaining()),
+            now - then,
+            finished - finished_then,
+        )
         self.lease.progress = pool | {
             "state": state,
-            "tokens_per_second": (self.tokens - tokens) / seconds if seconds else None,
-            "eta_seconds": remaining * seconds / (self.finished - finished)
-            if seconds and self.finished > finished
-            else None,
+            "tokens_per_second": (self.tokens - tokens_then) / seconds if seconds else None,
+            "eta_seconds": remaining * seconds / gained if seconds and gained > 0 else None,
             "pass_at_k": self._survey.get("pass_at_k"),
         }
-        counts = {
-            "finished": self.finished,
-            "expected": self.finished + remaining,
-            "depth": self._survey.get("depth", 0),
-        }
+        counts = {"finished": finished, "expected": finished + remaining, "depth": self._survey.get("depth", 0)}
         return {"run": self.plan.folder.name} | self.lease.progress | counts

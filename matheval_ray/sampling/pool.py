@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,8 +18,6 @@ from matheval_ray.sampling.messages import UnfitNodeError
 from matheval_ray.sampling.replica import Replica, check_storage
 from matheval_ray.scoring.ray_session import Environment, on_cluster
 from matheval_ray.store.lease import Lease
-
-log = logging.getLogger(__name__)
 
 SHUN_SECONDS = 20
 """Ray lists a lost node as alive for a while, and would place a new replica on it."""
